@@ -1,0 +1,1 @@
+"""GPU workloads. Start one with `python -m kpipe.kernels.NAME`."""

@@ -1,0 +1,2 @@
+"""kpipe"""
+from kpipe.timing.ranges import annotate

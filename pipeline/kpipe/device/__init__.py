@@ -1,0 +1,1 @@
+"""The seams to the NVIDIA driver: NVML for cards and power, libcuda for running kernels."""

@@ -1,0 +1,141 @@
+"""The few calls of the CUDA driver API that kpipe's own workloads and timers need, through ctypes.
+
+The driver compiles PTX itself, so nothing here needs a CUDA toolkit.
+"""
+
+import ctypes
+import uuid
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from typing import Any
+
+from kpipe.errors import KpipeError
+
+# CUdevice_attribute
+CLOCK_KHZ = 13
+SM_COUNT = 16
+MEMORY_CLOCK_KHZ = 36
+BUS_WIDTH_BITS = 37
+L2_BYTES = 38
+MAJOR = 75
+MINOR = 76
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise KpipeError("no NVIDIA driver here: libcuda.so.1 cannot be loaded. Run `kpipe doctor`.") from error
+
+
+def call(function: str, *arguments: Any) -> None:
+    status = getattr(_library(), function)(*arguments)
+    if status:
+        name = c_char_p()
+        _library().cuGetErrorName(status, byref(name))
+        raise KpipeError(f"the CUDA driver's {function} failed: {(name.value or b'error').decode()} ({status})")
+
+
+def device_count() -> int:
+    call("cuInit", 0)
+    count = c_int()
+    call("cuDeviceGetCount", byref(count))
+    return count.value
+
+
+class Device:
+    """A card by CUDA's ordinal, which follows CUDA_VISIBLE_DEVICES. Creating one makes no context."""
+
+    def __init__(self, ordinal: int = 0) -> None:
+        call("cuInit", 0)
+        self.handle = c_int()
+        call("cuDeviceGet", byref(self.handle), ordinal)
+
+    def attribute(self, which: int) -> int:
+        value = c_int()
+        call("cuDeviceGetAttribute", byref(value), which, self.handle)
+        return value.value
+
+    @property
+    def name(self) -> str:
+        text = ctypes.create_string_buffer(256)
+        call("cuDeviceGetName", text, len(text), self.handle)
+        return text.value.decode()
+
+    @property
+    def uuid(self) -> str:
+        """The whole card's UUID as NVML spells it, also for a MIG slice."""
+        raw = ctypes.create_string_buffer(16)
+        call("cuDeviceGetUuid", raw, self.handle)
+        return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+    @property
+    def in_use(self) -> bool:
+        """Whether this process has a primary context on the card."""
+        flags, active = c_int(), c_int()
+        call("cuDevicePrimaryCtxGetState", self.handle, byref(flags), byref(active))
+        return bool(active.value)
+
+    def __enter__(self) -> "Device":
+        context = c_void_p()
+        call("cuDevicePrimaryCtxRetain", byref(context), self.handle)
+        call("cuCtxPushCurrent_v2", context)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        call("cuCtxPopCurrent_v2", byref(c_void_p()))
+        call("cuDevicePrimaryCtxRelease_v2", self.handle)
+
+
+def allocate(size: int) -> c_uint64:
+    """Device memory that lives as long as the context."""
+    pointer = c_uint64()
+    call("cuMemAlloc_v2", byref(pointer), c_size_t(size))
+    return pointer
+
+
+def synchronize() -> None:
+    call("cuCtxSynchronize")
+
+
+class Kernel:
+    def __init__(self, ptx: str, name: str) -> None:
+        module, self.function = c_void_p(), c_void_p()
+        call("cuModuleLoadData", byref(module), ptx.encode())
+        call("cuModuleGetFunction", byref(self.function), module, name.encode())
+
+    def bind(self, blocks: int, threads: int, arguments: Sequence[Any]) -> Callable[[], None]:
+        """A function that launches the kernel on the default stream with these ctypes arguments."""
+
+        def launch() -> None:
+            pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+            call("cuLaunchKernel", self.function, blocks, 1, 1, threads, 1, 1, 0, None, pointers, None)
+
+        return launch
+
+
+class Stopwatch:
+    """Two CUDA events on the default stream of the current context."""
+
+    def __init__(self) -> None:
+        self.events = c_void_p(), c_void_p()
+        for event in self.events:
+            call("cuEventCreate", byref(event), 0)
+
+    def start(self) -> None:
+        call("cuEventRecord", self.events[0], None)
+
+    def stop(self) -> None:
+        call("cuEventRecord", self.events[1], None)
+
+    def milliseconds(self) -> float:
+        elapsed = c_float()
+        call("cuEventSynchronize", self.events[1])
+        call("cuEventElapsedTime", byref(elapsed), *self.events)
+        return elapsed.value
+
+    def close(self) -> None:
+        for event in self.events:
+            call("cuEventDestroy_v2", event)

@@ -1,0 +1,111 @@
+"""The power logger, a process of its own: `python -m kpipe.device.sampler LOG [UUID…]`.
+
+It prints `ready` once every card has a first reading, and stops when its standard input closes, so it cannot
+outlive the process that started it.
+"""
+
+import select
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from kpipe.device import nvml
+from kpipe.errors import KpipeError
+
+HEADER = "unix_ns,gpu_uuid,signal,value\n"
+TICK_S = 0.1  # how often the polled sensors change
+# The energy counter takes milliseconds to read, and meanwhile holds up launches and the driver's own sampling.
+SLOW_EVERY_TICKS = 10
+CLOCK_STEP_NS = 50_000_000
+
+Row = tuple[int, str, float]
+
+
+class CardLog:
+    """Turns one card's sensors into rows. A read that fails gives a `gap` row and is tried again next tick."""
+
+    def __init__(self, card: nvml.Card) -> None:
+        self.card = card
+        self._last_sample: tuple[int, float] | None = None
+        self._buffer_works = False
+
+    def read(self, slow_too: bool) -> Iterator[Row]:
+        card = self.card
+        failed = False
+        try:
+            yield from self._new_samples()
+        except KpipeError:
+            failed = True
+        sensors: list[Callable[[], float | None]] = [
+            card.instant_power_w,
+            card.average_power_w,
+            card.sm_clock_mhz,
+            card.clock_events,
+        ]
+        if slow_too or not self._buffer_works:
+            sensors.append(card.energy_j)
+        if slow_too:
+            sensors += [card.power_limit_w, card.temperature_c, card.compute_processes]
+        for sensor in sensors:
+            try:
+                value = sensor()
+            except KpipeError:
+                failed = True
+                continue
+            if value is not None:
+                yield time.time_ns(), sensor.__name__, value
+        if failed:
+            yield time.time_ns(), "gap", 1
+
+    def _new_samples(self) -> Iterator[Row]:
+        samples = self.card.buffered_power() or []
+        if self._last_sample in samples:
+            samples = samples[samples.index(self._last_sample) + 1 :]
+        if samples:
+            self._last_sample = samples[-1]
+        self._buffer_works = bool(samples)
+        for unix_ns, watts in samples:
+            yield unix_ns, "sampled_power_w", watts
+
+
+def sample(path: Path, cards: list[nvml.Card], should_stop: Callable[[float], bool]) -> None:
+    """Append readings to `path` until `should_stop(seconds to wait)` is true."""
+    logs = [CardLog(card) for card in cards]
+    wall_offset = time.time_ns() - time.monotonic_ns()
+    with path.open("a") as out:
+        if not out.tell():
+            out.write(HEADER)
+        tick, stopping = 0, False
+        while True:
+            began = time.monotonic()
+            step = time.time_ns() - time.monotonic_ns() - wall_offset
+            wall_offset += step
+            for log in logs:
+                rows = [(time.time_ns(), "clock_step_s", step / 1e9)] if abs(step) > CLOCK_STEP_NS else []
+                rows += log.read(slow_too=stopping or tick % SLOW_EVERY_TICKS == 0)
+                out.writelines(f"{unix_ns},{log.card.uuid},{signal},{value}\n" for unix_ns, signal, value in rows)
+            out.flush()
+            if tick == 0:
+                print("ready", flush=True)
+            if stopping:
+                return
+            tick += 1
+            stopping = should_stop(max(0.0, began + TICK_S - time.monotonic()))
+
+
+def main(path: str, *uuids: str) -> int:
+    try:
+        with nvml.cards() as cards:
+            chosen = [card for card in cards if not uuids or card.uuid in uuids]
+            if not chosen:
+                raise KpipeError("NVML sees none of the cards in use")
+            sample(Path(path), chosen, lambda seconds: bool(select.select([sys.stdin], [], [], seconds)[0]))
+    except (KpipeError, OSError) as error:
+        print(error, flush=True)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,20 @@
+"""Where kpipe keeps what does not belong to one run."""
+
+import os
+from pathlib import Path
+
+
+def _folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default) / "kpipe"
+
+
+def cache_folder() -> Path:
+    return _folder("XDG_CACHE_HOME", ".cache")
+
+
+def config_folder() -> Path:
+    return _folder("XDG_CONFIG_HOME", ".config")
+
+
+def state_folder() -> Path:
+    return _folder("XDG_STATE_HOME", ".local/state")

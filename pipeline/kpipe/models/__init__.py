@@ -1,0 +1,1 @@
+"""What SQL cannot do: attribution, launch matching, ceilings, the sensor's response and the energy fit."""

@@ -1,0 +1,1 @@
+"""Vendor formats in, fact tables out. Files are told apart by content; units are converted here, once."""

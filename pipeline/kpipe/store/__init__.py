@@ -1,0 +1,1 @@
+"""The run folder, its manifest, the DuckDB connection and the graph of tables."""

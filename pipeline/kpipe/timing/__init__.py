@@ -1,0 +1,1 @@
+"""In-process helpers for the code under test."""

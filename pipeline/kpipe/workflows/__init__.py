@@ -1,0 +1,1 @@
+"""The public functions. Only these know more than one stage."""

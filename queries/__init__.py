@@ -1,0 +1,1 @@
+"""One SQL file for each table: its columns with their meaning, then the query that fills it."""

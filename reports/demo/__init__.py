@@ -1,0 +1,1 @@
+"""The recording that `kpipe demo` analyses."""
