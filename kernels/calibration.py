@@ -47,7 +47,7 @@ def _plain_loads(device: driver.Device, data: c_uint64) -> Iterator[Load]:
 
     def reader(name: str, cache: str, size: int, blocks: int, rounds: int, levels: list[str]) -> Load:
         loads = blocks * ptx.THREADS * rounds * 4
-        work = dict.fromkeys(levels, loads * 16.0) | {"issue": loads / 32 * 9}
+        work = dict.fromkeys(levels, loads * 16.0) | {"issue": loads / 32 * (10 if rounds > 1 else 14)}
         return Load(name, _bind(ptx.read(name, cache), name, blocks, data, size // 16, rounds), work)
 
     yield reader("dram_read", "cg", BUFFER_BYTES, BUFFER_BYTES // (64 * ptx.THREADS), 1, ["dram", "l2", "l1"])
@@ -139,7 +139,9 @@ def calibrate() -> dict[str, Any]:
             "compute_capability": f"{device.attribute(driver.MAJOR)}.{device.attribute(driver.MINOR)}",
             "sm_count": device.attribute(driver.SM_COUNT),
             "max_clock_hz": device.attribute(driver.CLOCK_KHZ) * 1e3,
-            "dram_bytes_per_s": device.attribute(driver.MEMORY_CLOCK_KHZ) * 250.0 * device.attribute(driver.BUS_WIDTH_BITS),
+            "dram_bytes_per_s": device.attribute(driver.MEMORY_CLOCK_KHZ)
+            * 250.0
+            * device.attribute(driver.BUS_WIDTH_BITS),
             "loads": loads,
             "sensor_bursts": sensor,
             "skipped": skipped,

@@ -43,16 +43,20 @@ AGAIN:
 
 
 def _each(line: str) -> str:
-    return "\n    ".join(line.replace("#", str(chain)) for chain in range(CHAINS))
+    """The line once for each chain, with # as its number and $ as another's."""
+    return "".join(f"{line}\n".replace("#", str(i)).replace("$", str((i + 3) % CHAINS)) for i in range(CHAINS))
 
 
-def _keep(kind: str, register: str = "x") -> str:
+def _keep(kind: str, register: str) -> str:
     """Stores that never happen (`elements` is not 0), so that the compiler cannot drop the work."""
     return "setp.eq.u64 more, elements, 0;\n    " + _each(f"@more st.global.{kind} [data + 8 * #], {register}#;")
 
 
 def fma(name: str, pipe: str) -> str:
-    """x ← x² − 1.9, which is chaotic and bounded: bits keep toggling, as they do on real data."""
+    """Power follows how many bits toggle, so the operands must look like real data.
+
+    Half of the instructions are x ← x² − 1.9, which is chaotic and bounded. The other half sum products of those.
+    """
     seed = "and.b32 a, thread, 1023; cvt.rn.f32.u32 seed, a; mul.f32 seed, seed, 0f3A000000;"
     kind, convert, constant = {
         "fp32": ("f32", "mov.f32 x#, seed;", "mov.f32 c, 0fBFF33333;"),
@@ -62,10 +66,10 @@ def fma(name: str, pipe: str) -> str:
     stored = "b32" if pipe == "fp16" else kind
     return _kernel(
         name,
-        f".reg .f32 seed; .reg .b16 half; .reg .{stored} c, x<{CHAINS}>;",
-        seed + constant + _each("add.f32 seed, seed, 0f3DCCCCCD; " + convert),
-        "\n    ".join([_each(f"fma.rn.{kind} x#, x#, x#, c;")] * UNROLL),
-        _keep(stored),
+        f".reg .f32 seed; .reg .b16 half; .reg .{stored} c, x<{CHAINS}>, y<{CHAINS}>;",
+        seed + constant + _each(f"add.f32 seed, seed, 0f3DCCCCCD; {convert} mov.{stored} y#, c;"),
+        (_each(f"fma.rn.{kind} x#, x#, x#, c;") + _each(f"fma.rn.{kind} y#, x#, x$, y#;")) * (UNROLL // 2),
+        _keep(stored, "y"),
     )
 
 
@@ -73,10 +77,10 @@ def integer(name: str) -> str:
     """Multiplies and logic in turn: they use different pipes, so together they fill the issue slots."""
     return _kernel(
         name,
-        f".reg .u32 x<{CHAINS}>;",
-        _each("mad.lo.u32 x#, thread, 2654435761, #;"),
-        "\n    ".join([_each("mad.lo.u32 x#, x#, 1664525, thread; xor.b32 x#, x#, rounds;")] * (UNROLL // 2)),
-        _keep("u32"),
+        f".reg .u32 x<{CHAINS}>, y<{CHAINS}>;",
+        _each("mad.lo.u32 x#, thread, 2654435761, #; mad.lo.u32 y#, x#, x#, 1#1;"),
+        _each("mad.lo.u32 x#, x#, 1664525, y$; lop3.b32 y#, y#, x$, rounds, 0x96;") * (UNROLL // 2),
+        _keep("u32", "y"),
     )
 
 
@@ -91,7 +95,9 @@ def read(name: str, cache: str) -> str:
         ".reg .u64 mask, sum, v<4>, w<4>;",
         "sub.u64 mask, elements, 1; mov.u64 sum, 0;",
         "\n    ".join(
-            line.replace("#", str(i)) for line in (load, "xor.b64 sum, sum, v#; xor.b64 sum, sum, w#;") for i in range(4)
+            line.replace("#", str(i))
+            for line in (load, "xor.b64 sum, sum, v#; xor.b64 sum, sum, w#;")
+            for i in range(4)
         ),
         "setp.eq.u64 more, sum, 1; @more st.global.u64 [data], sum;",
     )

@@ -1,2 +1,41 @@
-"""kpipe"""
-from kpipe.timing.ranges import annotate
+"""Roofline and energy tables from Nsight Systems, Nsight Compute and NVML. Only what `__all__` lists is public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kpipe.errors import KpipeError
+from kpipe.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from kpipe.store.run import Run, open
+    from kpipe.timing.ranges import annotate
+    from kpipe.workflows.analysis import analyze
+    from kpipe.workflows.calibrating import calibrate
+    from kpipe.workflows.capturing import capture
+    from kpipe.workflows.checkup import doctor
+    from kpipe.workflows.example import demo
+
+__all__ = ["KpipeError", "Run", "__version__", "analyze", "annotate", "calibrate", "capture", "demo", "doctor", "open"]
+
+# Loaded on first use, so that a workload that only annotates does not pay for DuckDB.
+_HOMES = {
+    "Run": "store.run",
+    "analyze": "workflows.analysis",
+    "annotate": "timing.ranges",
+    "calibrate": "workflows.calibrating",
+    "capture": "workflows.capturing",
+    "demo": "workflows.example",
+    "doctor": "workflows.checkup",
+    "open": "store.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kpipe' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"kpipe.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,52 @@
-"""x"""
+"""The command line. A command parses, calls one function and prints; it imports that function only when it runs."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from kpipe.cli import analyze, calibrate, capture, demo, doctor, show, sql, tables
+from kpipe.errors import KpipeError
+from kpipe.version import VERSION
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+# Options after the workload's name are the workload's.
+app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
+for command in analyze.analyze, sql.sql, show.show, tables.tables, doctor.doctor, calibrate.calibrate, demo.demo:
+    app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"kpipe {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Which GPU kernel to fix first, how much time and energy that would win, and how sure that is.
+
+    Start with `kpipe demo`, which needs no GPU.
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        try:
+            app(prog_name="kpipe")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (KpipeError, OSError) as error:
+        from kpipe.views.progress import say
+
+        say(f"error: {error}")
+        sys.exit(1)

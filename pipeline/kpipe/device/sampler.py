@@ -17,7 +17,8 @@ HEADER = "unix_ns,gpu_uuid,signal,value\n"
 TICK_S = 0.1  # how often the polled sensors change
 # The energy counter takes milliseconds to read, and meanwhile holds up launches and the driver's own sampling.
 SLOW_EVERY_TICKS = 10
-CLOCK_STEP_NS = 50_000_000
+CLOCK_STEP_NS = 20_000_000
+SAME_SAMPLE_NS = 5_000_000
 
 Row = tuple[int, str, float]
 
@@ -28,10 +29,14 @@ class CardLog:
     def __init__(self, card: nvml.Card) -> None:
         self.card = card
         self._last_sample: tuple[int, float] | None = None
+        self._clock_step_ns = 0  # since that sample was fetched
         self._buffer_works = False
 
-    def read(self, slow_too: bool) -> Iterator[Row]:
+    def read(self, slow_too: bool, clock_step_ns: int) -> Iterator[Row]:
         card = self.card
+        self._clock_step_ns += clock_step_ns
+        if abs(clock_step_ns) > CLOCK_STEP_NS:
+            yield time.time_ns(), "clock_step_s", clock_step_ns / 1e9
         failed = False
         try:
             yield from self._new_samples()
@@ -46,7 +51,7 @@ class CardLog:
         if slow_too or not self._buffer_works:
             sensors.append(card.energy_j)
         if slow_too:
-            sensors += [card.power_limit_w, card.temperature_c, card.compute_processes]
+            sensors += [card.power_limit_w, card.temperature_c, card.compute_processes, card.mig_enabled]
         for sensor in sensors:
             try:
                 value = sensor()
@@ -54,36 +59,49 @@ class CardLog:
                 failed = True
                 continue
             if value is not None:
-                yield time.time_ns(), sensor.__name__, value
+                yield time.time_ns(), sensor.__name__, +value
         if failed:
             yield time.time_ns(), "gap", 1
 
     def _new_samples(self) -> Iterator[Row]:
         samples = self.card.buffered_power() or []
-        if self._last_sample in samples:
-            samples = samples[samples.index(self._last_sample) + 1 :]
-        if samples:
-            self._last_sample = samples[-1]
+        if not samples:
+            self._buffer_works = False
+            return
+        newest = samples[-1]
+        if self._last_sample:
+            # The driver converts its stamps to the wall clock anew on each call, so a sample's stamp wanders.
+            stamp, watts = self._last_sample
+            for index, (unix_ns, value) in enumerate(samples):
+                moved = unix_ns - stamp
+                if value == watts and min(abs(moved), abs(moved - self._clock_step_ns)) < SAME_SAMPLE_NS:
+                    samples = samples[index + 1 :]
+                    break
+        self._last_sample, self._clock_step_ns = newest, 0
         self._buffer_works = bool(samples)
         for unix_ns, watts in samples:
             yield unix_ns, "sampled_power_w", watts
 
 
+def _wall_offset_ns() -> int:
+    """The median of three, so that being descheduled between the two clocks does not look like a step."""
+    return sorted(time.time_ns() - time.monotonic_ns() for _ in range(3))[1]
+
+
 def sample(path: Path, cards: list[nvml.Card], should_stop: Callable[[float], bool]) -> None:
     """Append readings to `path` until `should_stop(seconds to wait)` is true."""
     logs = [CardLog(card) for card in cards]
-    wall_offset = time.time_ns() - time.monotonic_ns()
+    wall_offset = _wall_offset_ns()
     with path.open("a") as out:
         if not out.tell():
             out.write(HEADER)
         tick, stopping = 0, False
         while True:
             began = time.monotonic()
-            step = time.time_ns() - time.monotonic_ns() - wall_offset
+            step = _wall_offset_ns() - wall_offset
             wall_offset += step
             for log in logs:
-                rows = [(time.time_ns(), "clock_step_s", step / 1e9)] if abs(step) > CLOCK_STEP_NS else []
-                rows += log.read(slow_too=stopping or tick % SLOW_EVERY_TICKS == 0)
+                rows = log.read(stopping or tick % SLOW_EVERY_TICKS == 0, step)
                 out.writelines(f"{unix_ns},{log.card.uuid},{signal},{value}\n" for unix_ns, signal, value in rows)
             out.flush()
             if tick == 0:

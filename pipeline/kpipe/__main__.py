@@ -1,0 +1,5 @@
+"""`python -m kpipe`."""
+
+from kpipe.cli import main
+
+main()

@@ -1,0 +1,85 @@
+import shlex
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from kpipe.cli import shared
+
+
+def capture(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The workload, with its arguments.")],
+    output: shared.Output = None,
+    kernels: Annotated[
+        list[str] | None,
+        Option(
+            "--kernel",
+            metavar="PATTERN",
+            help="Counters only for this kernel: any of its names, a part or a regex. Repeatable.",
+        ),
+    ] = None,
+    ranges: shared.Ranges = None,
+    start: shared.Start = None,
+    end: shared.End = None,
+    gpus: shared.Gpus = None,
+    counters: Annotated[bool, Option("--counters/--no-counters", help="Run the workload again, under ncu.")] = True,
+    power: Annotated[bool, Option("--power/--no-power", help="Sample the cards' power.")] = True,
+    require: Annotated[
+        str | None, Option(metavar="counters,power", help="Fail at once if these cannot be had.")
+    ] = None,
+    cover: Annotated[float, Option(metavar="SHARE", help="Share of the kernel time to get counters for.")] = 0.95,
+    counter_budget: Annotated[str, Option(metavar="TIME", help="Longest that ncu may spend profiling.")] = "120",
+    shapes: Annotated[
+        bool, Option("--shapes", help="Record PyTorch's shapes, for a roofline without counters.")
+    ] = False,
+    dtype: shared.Dtype = None,
+    causal: shared.Causal = None,
+    peaks: shared.Peaks = None,
+    categories: shared.Categories = None,
+    build: Annotated[str | None, Option(metavar="SHELL", help="Run this first, unprofiled; stop if it fails.")] = None,
+    capture_range: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Record only the first such NVTX range, or with cudaProfilerApi, from cudaProfilerStart to Stop.",
+        ),
+    ] = None,
+    delay: Annotated[str | None, Option(metavar="TIME", help="Begin recording after this long.")] = None,
+    duration: Annotated[str | None, Option(metavar="TIME", help="Record this long; the workload runs on.")] = None,
+    timeout: Annotated[
+        str | None, Option(metavar="TIME", help="Stop the workload then, and keep what there is.")
+    ] = None,
+    nsys_args: Annotated[
+        list[str] | None, Option("--nsys-arg", metavar="ARG", help="One argument for nsys. Repeatable.")
+    ] = None,
+    ncu_args: Annotated[
+        list[str] | None, Option("--ncu-arg", metavar="ARG", help="One argument for ncu. Repeatable.")
+    ] = None,
+    report: shared.Report = True,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the commands, and run nothing.")] = False,
+) -> None:
+    """Run a workload under nsys with power sampling, then under ncu, and analyse it.
+
+    Exits with the workload's status when that failed.
+
+    Example: kpipe capture --range step -- python train.py
+    """
+    arguments = {name: value for name, value in locals().items() if name not in ("dry_run", "report")}
+    from kpipe.views import screen
+    from kpipe.workflows import capturing, recording
+
+    for name in "nsys_args", "ncu_args":  # "--set full" is meant as two
+        arguments[name] = [
+            w for each in arguments[name] or [] for w in (shlex.split(each) if _has_value(each) else [each])
+        ]
+    settings = capturing.settings(**arguments)
+    if dry_run:
+        print(*recording.dry_run(settings), sep="\n")
+        return
+    result = capturing.capture_here(settings)
+    if result.run:
+        screen.show(result.run)
+    raise Exit(result.exit_status)
+
+
+def _has_value(argument: str) -> bool:
+    return argument.startswith("-") and " " in argument.partition("=")[0]

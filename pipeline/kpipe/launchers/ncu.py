@@ -1,0 +1,111 @@
+"""The command line of the ncu pass."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kpipe.errors import KpipeError
+from kpipe.launchers.nsys import flags_in, output_name
+from kpipe.launchers.tools import Tool
+
+SECONDS_A_LAUNCH = 0.3  # measured on an H200 with these metrics
+_SHORT = {"-k": "--kernel-name", "-c": "--launch-count", "-s": "--launch-skip", "-o": "--export"}
+_FILTERS = {"--kernel-name", "--kernel-id", "--launch-count", "--launch-skip", "--launch-skip-before-match"}
+_FILTERS |= {"--nvtx-include", "--nvtx-exclude", "--range-filter", "--filter-mode"}
+_OPTIONAL = {"--import-sass", "--disable-extra-suffixes", "--config-file", "--nvtx-push-pop-scope"}
+
+# Counters, and what to collect of each. Tensor counters are named differently on every architecture.
+_WANTED = [
+    (r"gpu__time_duration|dram__bytes(_op)?_(read|write)|lts__t_bytes|l1tex__t_bytes|smsp__inst_executed", [".sum"]),
+    (r"(sm|dram)__cycles_elapsed", [".avg.per_second"]),
+    (r"smsp__sass_thread_inst_executed_op_[fdh](add|mul|fma)2?_pred_on", [".sum"]),
+    (r"sm__sass_thread_inst_executed_op_[fdh]fma_pred_on", [".sum.peak_sustained"]),
+    (r"sm__ops_path_tensor_src_(?!int[14]$|.*(sparsity|realtime))\w+", [".sum", ".sum.peak_sustained"]),
+    (r"sm__pipe_tensor_cycles_active", [".avg.pct_of_peak_sustained_elapsed"]),
+]
+_ON_EVERY_CHIP = [
+    "gpu__time_duration", "sm__cycles_elapsed", "lts__t_bytes", "l1tex__t_bytes", "smsp__inst_executed",
+    *(f"smsp__sass_thread_inst_executed_op_{p}{op}_pred_on" for p in "fdh" for op in ("add", "mul", "fma")),
+]  # fmt: skip
+_BY_PATTERN = [r"regex:^dram__bytes(_op)?_(read|write)\.sum$", r"regex:^sm__ops_path_tensor_src_\w+\.sum$"]
+
+Arguments = list[tuple[str, ...]]
+
+
+def metrics(ncu: Tool, chip: str | None) -> list[str]:
+    """The metrics that kpipe uses, of those that this chip has. With no chip named, ncu asks the cards here."""
+    names: list[str] = []
+    for query in [["--chips", chip.lower()], []] if chip else [[]]:
+        names = names or re.findall(r"^(\w+__\w+)\s", ncu.run("--query-metrics", *query, timeout=120).stdout, re.M)
+    counters = list(dict.fromkeys(names)) or _ON_EVERY_CHIP
+    # The tensor pipe's activity is needed only to notice tensor work on chips that cannot count it.
+    wanted = _WANTED[:-1] if any("ops_path_tensor" in name for name in counters) else _WANTED
+    chosen = [n + end for pattern, ends in wanted for n in counters if re.fullmatch(pattern, n) for end in ends]
+    return chosen if names else chosen + _BY_PATTERN
+
+
+def has_own_filter(extra: Sequence[str]) -> bool:
+    return bool(flags_in(extra, _SHORT) & _FILTERS)
+
+
+def _escaped(name: str) -> str:
+    return re.sub(r"([@,\[\]/*+])", r"\\\1", name.replace("\\", "\\" * 4))
+
+
+def range_filter(ranges: Sequence[tuple[str | None, list[str], bool]]) -> Arguments:
+    """For (domain, names from the outermost, is a push/pop range). ncu takes any of them."""
+    includes = [
+        (f"{_escaped(domain)}@" if domain else "")
+        + "/".join(map(_escaped, names))
+        + "/" * (push_pop and len(names) == 1)
+        for domain, names, push_pop in ranges
+    ]
+    # PyTorch launches the backward pass from another thread than the one that pushed the range.
+    scope: Arguments = [("--nvtx",), ("--nvtx-push-pop-scope", "process")]
+    return scope + [("--nvtx-include", include) for include in dict.fromkeys(includes)] if includes else []
+
+
+def name_filter(names: Sequence[str]) -> str:
+    """A regular expression for exactly these. A colon would end the field in --kernel-id, so signs match anything."""
+    return "^(" + "|".join(re.sub(r"\W", ".", name) for name in names) + ")$"
+
+
+def launch_filter(names: Sequence[str], invocations: Sequence[int], skip: int, count: int) -> Arguments:
+    return [
+        ("--kernel-name-base", "mangled"),
+        ("--kernel-id", f"::regex:{name_filter(names)}:^({'|'.join(map(str, invocations))})$"),
+        ("--launch-skip-before-match", str(skip)),
+        ("--launch-count", str(count)),
+        ("--kill", "yes"),
+    ]
+
+
+def check_extra(ncu: Tool, extra: Sequence[str]) -> set[str]:
+    own = flags_in(extra, _SHORT)
+    if "--export" in own:
+        raise KpipeError("--ncu-arg --export is kpipe's to set: it keeps the report in the run's raw/ folder")
+    if ncu.flags() and (missing := {flag for flag in own if flag.startswith("--")} - ncu.flags()):
+        raise KpipeError(f"ncu {ncu.version} has no option {', '.join(sorted(missing))}. See `{ncu.path} --help`.")
+    return own
+
+
+def command(ncu: Tool, output: Path, wanted: Sequence[str], filters: Arguments, extra: Sequence[str] = ()) -> list[str]:
+    """Everything before the workload. The user's own options replace kpipe's, except that metrics add up."""
+    own = check_extra(ncu, extra) - {"--metrics"}
+    settings: Arguments = [
+        ("--config-file", "off"),
+        ("--clock-control", "none"),  # the default locks the clocks, for everyone who uses the card
+        ("--target-processes", "all"),
+        ("--import-sass", "no"),
+        ("--disable-extra-suffixes",),
+        ("--export", output_name(output)),
+        *filters,
+    ]
+    rest, words = [], iter(extra)
+    for word in words:
+        if word.partition("=")[0] == "--metrics":
+            wanted = [*wanted, word.partition("=")[2] or next(words, "")]
+        else:
+            rest.append(word)
+    kept = [each for each in settings if each[0] not in own and (each[0] not in _OPTIONAL or each[0] in ncu.flags())]
+    return [str(ncu.path), *(word for each in kept for word in each), "--metrics", ",".join(wanted), *rest]

@@ -1,0 +1,85 @@
+"""The command line of the nsys pass."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpipe.errors import KpipeError
+from kpipe.launchers.tools import Tool
+
+PROFILER_API = "cudaProfilerApi"
+# Without this, nsys starts a capture only at a range whose name is a registered string.
+ENVIRONMENT = {"NSYS_NVTX_PROFILER_REGISTER_ONLY": "0"}
+_SHORT = {
+    "-t": "--trace",
+    "-s": "--sample",
+    "-o": "--output",
+    "-c": "--capture-range",
+    "-y": "--delay",
+    "-d": "--duration",
+}
+_OPTIONAL = {"--cpuctxsw", "--cuda-graph-trace", "--wait"}
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Which part of the program nsys records."""
+
+    capture_range: str | None = None
+    delay_s: int | None = None
+    duration_s: int | None = None
+
+
+def flags_in(arguments: Sequence[str], short: dict[str, str]) -> set[str]:
+    """The long names of the options among a user's own arguments."""
+    words = [
+        word.partition("=")[0] if word.startswith("--") else word[:2] for word in arguments if word.startswith("-")
+    ]
+    return {short.get(word, word) for word in words}
+
+
+def output_name(path: Path) -> str:
+    """Both tools expand %p and the like in the whole path, the working folder's name included."""
+    return str(path.absolute()).replace("%", "%%")
+
+
+def command(
+    nsys: Tool,
+    supported: frozenset[str],
+    output: Path,
+    session: str,
+    bounds: Bounds,
+    shapes: bool,
+    extra: Sequence[str],
+) -> list[str]:
+    """Everything before the workload. `supported` holds this version's flags; the user's own replace kpipe's."""
+    own = flags_in(extra, _SHORT)
+    if clash := own & {"--output", "--session-new"}:
+        raise KpipeError(f"--nsys-arg {clash.pop()} is kpipe's to set: it keeps the report in the run's raw/ folder")
+    settings = {
+        "--trace": "cuda,nvtx",
+        "--sample": "none",
+        "--cpuctxsw": "none",
+        "--cuda-graph-trace": "node",
+        "--wait": "primary",
+        "--session-new": session,
+        "--output": output_name(output),
+    }
+    if shapes:
+        settings["--pytorch"] = "autograd-shapes-nvtx"
+    if name := bounds.capture_range:
+        by_api = re.fullmatch(r"cudaProfiler(Api|Start)", name, re.IGNORECASE)
+        settings |= {"--capture-range": PROFILER_API if by_api else "nvtx", "--capture-range-end": "stop"}
+        if not by_api:
+            settings["--nvtx-capture"] = name.replace("@", "\\@") + "@*"
+    if bounds.delay_s:
+        settings["--delay"] = str(bounds.delay_s)
+    if bounds.duration_s:
+        settings |= {"--duration": str(bounds.duration_s), "--kill": "none"}
+    if supported and (missing := (settings.keys() - _OPTIONAL | {f for f in own if f.startswith("--")}) - supported):
+        raise KpipeError(
+            f"nsys {nsys.version} has no option {', '.join(sorted(missing))}. See `{nsys.path} profile --help`."
+        )
+    kept = [flag for flag in settings if flag not in own and (flag in supported or not supported)]
+    return [str(nsys.path), "profile", *(f"{flag}={settings[flag]}" for flag in kept), *extra]

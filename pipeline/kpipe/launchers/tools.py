@@ -1,0 +1,137 @@
+"""Finding nsys and ncu, and asking them what they can do."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from kpipe.errors import KpipeError
+
+Name = Literal["nsys", "ncu"]
+
+PRODUCTS = {"nsys": "Nsight Systems", "ncu": "Nsight Compute"}
+INSTALL_ROOTS = ["/opt/nvidia", "/usr/local", "/usr/local/cuda*", "/opt/cuda", "/usr/lib", "/usr/lib/*-linux-gnu"]
+_IN_A_ROOT = {
+    "nsys": [
+        "bin/nsys",
+        "nsight[-_]systems*/bin/nsys",
+        "nsight-systems*/*/bin/nsys",
+        "nsight[-_]systems*/target-linux-*/nsys",
+        "nsight[-_]compute*/host/target-linux-*/nsys",
+        "nsight-compute/*/host/target-linux-*/nsys",
+        "NVIDIA-Nsight-Compute*/host/target-linux-*/nsys",
+    ],
+    "ncu": ["bin/ncu", "nsight[-_]compute*/ncu", "nsight-compute/*/ncu", "NVIDIA-Nsight-Compute*/ncu"],
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    path: Path
+    version: str
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return release(self.version)
+
+    def run(self, *arguments: str | Path, timeout: float | None = None) -> subprocess.CompletedProcess[str]:
+        """Run to the end in the C locale, since ncu groups digits by the user's."""
+        try:
+            return subprocess.run(
+                [self.path, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                env=os.environ | {"LC_ALL": "C"},
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise KpipeError(f"{self.path} gave no answer in {timeout:g} s") from error
+
+    def flags(self, *subcommand: str) -> frozenset[str]:
+        """The long options in its help, which change between releases."""
+        return _flags(self, subcommand)
+
+
+@cache
+def _flags(tool: Tool, subcommand: tuple[str, ...]) -> frozenset[str]:
+    result = tool.run(*subcommand, "--help", timeout=30)
+    return frozenset(re.findall(r"--[a-z][a-z0-9-]+", result.stdout + result.stderr))
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", version)[:3])
+
+
+@cache
+def _identify(path: Path) -> Tool | None:
+    try:
+        output = Tool(path, "").run("--version", timeout=30).stdout
+    except (OSError, KpipeError):
+        return None
+    # npm-check-updates is called ncu too.
+    found = re.search(r"Nsight.*?(20\d\d\.\d+(?:\.\d+)*)", output, re.DOTALL)
+    version = re.search(r"[Vv]ersion (20\d\d\.\d+(?:\.\d+)*)", output)
+    return Tool(path, (version or found)[1]) if found else None
+
+
+def _roots() -> Iterator[Path]:
+    for variable in "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH":
+        if os.environ.get(variable):
+            yield Path(os.environ[variable])
+    yield Path(sys.prefix)
+    for folder in os.get_exec_path():  # a conda prefix or a toolkit that is on PATH without being activated
+        if Path(folder).name == "bin":
+            yield Path(folder).parent
+    for pattern in INSTALL_ROOTS:
+        yield from sorted(Path("/").glob(pattern.lstrip("/")))
+
+
+def _candidates(name: Name) -> Iterator[Path]:
+    for root in dict.fromkeys(_roots()):
+        for pattern in _IN_A_ROOT[name]:
+            yield from sorted(root.glob(pattern))
+    if name == "nsys":
+        for ncu in filter(None, [os.environ.get("KPIPE_NCU"), shutil.which("ncu")]):
+            yield from Path(ncu).resolve().parent.glob("host/target-linux-*/nsys")
+
+
+def installed(name: Name) -> list[Tool]:
+    """Every working copy, best first: the one that KPIPE_NSYS or KPIPE_NCU names (alone), PATH's, then by age."""
+    variable = f"KPIPE_{name.upper()}"
+    if chosen := os.environ.get(variable):
+        if tool := _identify(Path(shutil.which(chosen) or chosen).absolute()):
+            return [tool]
+        raise KpipeError(f"{variable} is {chosen}, which is not a working {name}")
+    on_path = [Path(found).absolute()] if (found := shutil.which(name)) else []
+    foreign = "-x64/" if platform.machine() == "aarch64" else "-armv8/"
+    paths = {path.resolve(): path for path in [*_candidates(name), *on_path] if foreign not in str(path)}
+    tools = filter(None, map(_identify, paths.values()))
+    return sorted(tools, key=lambda tool: (tool.path in on_path, tool.release), reverse=True)
+
+
+def how_to_get(name: Name) -> str:
+    return (
+        f"Install {PRODUCTS[name]} (`conda install -c conda-forge nsight-compute` has both nsys and ncu, and needs "
+        f"no GPU), or set KPIPE_{name.upper()} to its path."
+    )
+
+
+def find(name: Name) -> Tool:
+    if tools := installed(name):
+        return tools[0]
+    raise KpipeError(f"{name} was not found. {how_to_get(name)}")
+
+
+def importer_of(nsys: Tool) -> Path | None:
+    """The program that turns a .qdstrm into a report. It sits in a folder beside nsys's own."""
+    install = nsys.path.resolve().parent.parent
+    return next(iter(sorted(install.glob("*/QdstrmImporter"))), None)

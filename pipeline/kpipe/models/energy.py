@@ -1,0 +1,201 @@
+"""Gathers each card's evidence for the energy fit, and stores what it finds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kpipe import units
+from kpipe.errors import Finding
+from kpipe.models import energy_fit, energy_total, power_model
+from kpipe.models.ceilings import calibration_for
+from kpipe.models.energy_fit import Z90
+from kpipe.models.sensor import Response, Series
+from kpipe.models.workspace import NONE, Array, Workspace, model
+
+_MAX_GROUPS = 400  # kernels beyond these, the least in time, share one unknown
+_TRANSFER_ERROR = 0.3
+_WHEN_FREE = "Capture when no other process uses the card (see nvidia-smi)."
+_ON_CARD = "FROM _activities POSITIONAL JOIN _occupancy POSITIONAL JOIN _matches WHERE gpu = {gpu}"
+# A transfer has no counters, but the bytes that it moves through DRAM are known.
+_DRAM_PASSES = "CASE WHEN transfer = 'device_to_device' THEN 2 ELSE 1 END"
+
+
+def _work_joules(space: Workspace, gpu: int, prior: power_model.PowerModel) -> tuple[Array, Array]:
+    """Joules above idle by feature: for each work (NaN without counters; the last row answers for any other), and for a byte."""
+    peaks = dict(space.rows(f"SELECT roof, peak FROM _ceilings WHERE gpu = {gpu} AND peak IS NOT NULL"))
+    watts = np.array([prior.watts[feature] for feature in power_model.FEATURES])
+    seconds = np.full((space.count("_work") + 1, len(watts)), np.nan)
+    for row in space.records(
+        "SELECT *, (SELECT list((pipe, flops)) FROM _work_pipes p WHERE p.work_id = w.work_id) AS pipes FROM _work w"
+        " WHERE source = 'counters' AND flops IS NOT NULL"
+    ):
+        amounts = {
+            "dram": row["dram_bytes"],
+            "l2": row["l2_bytes"],
+            "l1": row["l1_bytes"],
+            "issue": row["instructions"],
+        }
+        work = {roof: amount for roof, amount in amounts.items() if amount is not None} | dict(row["pipes"] or [])
+        seconds[row["work_id"]] = power_model.busy_seconds(work, peaks) or np.nan
+    per_byte = power_model.busy_seconds({"dram": 1, "l1": 0, "issue": 0}, peaks) or np.nan
+    return seconds * watts, per_byte * watts
+
+
+def _activities(
+    space: Workspace, gpu: int, power: power_model.PowerModel
+) -> tuple[Array, energy_fit.Activities, energy_fit.Prior]:
+    per_work, per_byte = _work_joules(space, gpu, power)
+    columns = space.arrays(
+        f"SELECT activity_id, start_ns, end_ns, share_ns, idle_before_ns, coalesce(kernel_id, -1 - kind - 4 * (hash(transfer) >> 44)::BIGINT),"
+        f" least(coalesce(work_id, {len(per_work)}), {len(per_work) - 1}),"
+        f" CASE WHEN transfer IS NULL THEN {NONE} ELSE coalesce(bytes * {_DRAM_PASSES}, {NONE}) END::FLOAT {_ON_CARD.format(gpu=gpu)}"
+    )
+    if (np.diff(columns[1]) < 0).any():  # several traces on one card
+        order = np.argsort(columns[1], kind="stable")
+        columns = [column[order] for column in columns]
+    ids, start, end, share, idle_before, identity, work, moved = columns
+    distinct = np.sort(np.unique(identity))
+    group = np.searchsorted(distinct, identity).astype(np.int32)
+    rank = np.argsort(np.argsort(-np.bincount(group, share), kind="stable")).clip(max=_MAX_GROUPS - 1)
+    group = rank.astype(np.int32)[group]
+    count = int(rank.max()) + 1
+
+    is_transfer = moved != NONE
+    above_j = np.where(is_transfer, moved * per_byte.sum(), per_work.sum(axis=1)[work])
+    modelled = ~np.isnan(above_j)
+    pairs, launches = np.unique(
+        group[modelled & ~is_transfer].astype(np.int64) * len(per_work) + work[modelled & ~is_transfer],
+        return_counts=True,
+    )
+    parts_j = np.outer(np.bincount(group, np.where(is_transfer, moved, 0), count), np.nan_to_num(per_byte))
+    np.add.at(parts_j, pairs // len(per_work), per_work[pairs % len(per_work)] * launches[:, None])
+    modelled_ns, all_ns = np.bincount(group, share * modelled, count), np.bincount(group, share, count)
+    parts_w = parts_j / np.maximum(modelled_ns, 1)[:, None] * 1e9
+    # Counters from a cold cache can claim more traffic than a short launch had time for.
+    ceiling_w = 1.5 * power.limit_w
+    parts_w *= np.minimum(1, ceiling_w / np.maximum(parts_w.sum(axis=1), 1e-9))[:, None]
+    parts_w[modelled_ns <= 0.5 * all_ns] = np.nan
+    error = np.where(np.bincount(group, is_transfer, count) > 0, _TRANSFER_ERROR, power.error)
+    prior_w = np.minimum(above_j / np.maximum(share, 1) * 1e9, ceiling_w).astype(np.float32)
+    prior = energy_fit.Prior(parts_w, error, power.limit_w, power.idle_w, np.bincount(rank) > 1)
+    return ids, energy_fit.Activities(start, end, share, idle_before, group, prior_w), prior
+
+
+def _not_alone(space: Workspace, gpu: int, start: int, end: int) -> Finding | None:
+    readings = f"FROM _readings WHERE gpu = {gpu} AND signal"
+    if space.rows(f"SELECT 1 {readings} = 'mig_enabled' AND value > 0 LIMIT 1"):
+        message = (
+            "The card is split by MIG, and its sensor reads all slices together, so this slice's energy is unknown."
+        )
+        return Finding("card_shared", "error", message, "Measure on a whole card.", gpu)
+    traced = space.rows(f"SELECT count(DISTINCT process) FROM _activities WHERE gpu = {gpu}")[0][0]
+    before, during = space.rows(
+        f"SELECT arg_min(value, time_ns) FILTER (time_ns < 0), median(value) FILTER (time_ns BETWEEN {start} AND {end})"
+        f" {readings} = 'compute_processes'"
+    )[0]
+    if others := max(before or 0, (during or 0) - traced):
+        message = f"{units.count(round(others + 0.4), 'process')} outside the trace held the card, and the joules include whatever they did."
+        return Finding("card_shared", "warning", message, _WHEN_FREE, gpu)
+    return None
+
+
+def _log_alone(space: Workspace, every: list[Series], gpu: int) -> dict[str, Any]:
+    """With no trace, the span is the log's."""
+    first, last = min(series.time[0] for series in every), max(series.time[-1] for series in every)
+    if space.options.start_ns is not None:
+        first = max(first, space.options.start_ns)
+    if space.options.end_ns is not None:
+        last = min(last, space.options.end_ns)
+
+    def unseen(series: Series) -> float:
+        seen = np.diff(np.clip(series.time, first, last))[~series.holes].sum()
+        return float(1 - seen / max(last - first, 1))
+
+    best = min(every, key=lambda series: max(0.02, unseen(series)))
+    row = {"start_ns": round(first), "end_ns": round(max(first, last)), "source": best.signal}
+    if unseen(best) > 0.1:
+        message = (
+            f"The power log has no readings for {units.percent(unseen(best))} of its span, so its energy is unknown."
+        )
+        space.findings.append(
+            Finding("power_gap", "warning", message, "Pick a whole part with --start and --end.", gpu)
+        )
+        return row
+    joules = best.integral(first, last)
+    error = np.hypot(0.01 + unseen(best) / 2, 0.3 * best.period_ns / (last - first))
+    return row | {"energy_j": joules, "margin": Z90 * float(error)}
+
+
+def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], results: dict[str, Array]) -> dict[str, Any]:
+    gpu = card["gpu"]
+    start, end, opened, closed = space.rows(
+        "SELECT min(start_ns), max(end_ns), min(recorded_from_ns), max(recorded_to_ns)"
+        f" FROM _activities JOIN _processes USING (process) WHERE gpu = {gpu}"
+    )[0]
+    if start is None:
+        return _log_alone(space, every, gpu)
+    calibrated = (calibration_for(card, space.options.calibrations) or {}).get("sensor")
+    if calibrated:
+        every = [replace(s, response=Response(**calibrated)) if s.signal == "sampled_power_w" else s for s in every]
+    total = energy_total.best_total(every, start, end, gpu, space.findings)
+    if company := _not_alone(space, gpu, start, end):
+        space.findings.append(company)
+    if total is None or (company and company.severity == "error"):
+        return {}
+
+    # The counter is the better total, but readings that vary faster say more about single kernels.
+    covering = [s for s in every if s.signal != "energy_j" and s.missing_ns(start, end) <= 0.5 * (end - start)]
+    series = total.series if total.series.signal != "energy_j" or not covering else covering[0]
+    limit_w = space.rows(f"SELECT max(value) FROM _readings WHERE gpu = {gpu} AND signal = 'power_limit_w'")[0][0]
+    power = power_model.model_for(
+        card, space.options.calibrations, limit_w or 1.1 * float(np.percentile(series.watts, 99))
+    )
+    ids, work, prior = _activities(space, gpu, power)
+    found = energy_fit.attribute(work, prior, series, (total.joules, total.error_j), (opened, max(end, closed or end)))
+    # NVML may hide other processes, as in a container, but their power shows.
+    resting_w = max(2 * power.idle_w, (0.4 if company else 0.55) * power.limit_w)
+    if (company or limit_w) and (found.idle_w or 0) > resting_w:
+        message = f"The card drew {units.scaled(found.idle_w, 'W')} while the traced program left it idle, so its energy is unknown."
+        space.findings.append(Finding("card_busy_elsewhere", "warning", message, _WHEN_FREE, gpu))
+        return {}
+    results["energy_j"][ids], results["idle_before_j"][ids] = found.energy_j, found.idle_before_j
+    for name, values in ("method", found.method), ("low", found.low), ("high", found.high):
+        results[name][ids] = values[work.group]
+    from_calibration = calibrated and series.signal == "sampled_power_w"
+    return {
+        "energy_j": total.joules,
+        "margin": Z90 * total.error_j / total.joules,
+        "source": total.series.signal,
+        "measurable_ns": series.measurable_ns,
+        "idle_w": found.idle_w,
+        "idle_method": int(found.method[-1]),
+        "idle_low": found.low[-1],
+        "idle_high": found.high[-1],
+        "lag_ns": found.response.lag_ns,
+        "decay_ns": found.response.decay_ns,
+        "response_source": "run" if found.response_fitted else "calibration" if from_calibration else "default",
+        "model_source": power.source,
+    }
+
+
+@model(
+    needs="_activities _occupancy _matches _work _work_pipes _ceilings _readings _cards _processes",
+    makes="_joules _card_energy",
+)
+def divide_energy(space: Workspace) -> None:
+    count = space.count("_activities")
+    results: dict[str, Array] = {name: np.full(count, np.nan) for name in ("energy_j", "idle_before_j")}
+    results |= {name: np.full(count, np.nan, np.float32) for name in ("low", "high")}
+    results["method"] = np.zeros(count, np.int8)
+    rows = []
+    for card in space.records("FROM _cards WHERE chosen"):
+        every = energy_total.read_series(space, card["gpu"])
+        if every and (row := _fit_card(space, card, every, results)):
+            rows.append(row | {"gpu": card["gpu"]})
+    space.put("_joules", **results)
+    space.put_records(
+        "_card_energy", rows, gpu=int, start_ns=int, end_ns=int, energy_j=float, margin=float, source=str,
+        measurable_ns=float, idle_w=float, idle_method=int, idle_low=float, idle_high=float, lag_ns=float,
+        decay_ns=float, response_source=str, model_source=str,
+    )  # fmt: skip

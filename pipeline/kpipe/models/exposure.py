@@ -1,0 +1,127 @@
+"""How much of each power reading each group of activities accounts for, and the sensor response that fits best."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kpipe.models.sensor import AVERAGE, INSTANT, Response, Series
+from kpipe.models.workspace import Array
+
+_CHUNK = 500_000
+_TICKS = 16  # a cell's response is tabulated this many times a cell
+_SEARCH_SAMPLES = 600
+_SEARCH_GROUPS = 12
+
+
+@dataclass
+class Cells:
+    """Time cut into equal cells: the share of a cell that a group held, in order of cell."""
+
+    size_ns: float
+    cell: Array
+    group: Array
+    share: Array
+
+    @classmethod
+    def of(cls, start: Array, end: Array, share_ns: Array, group: Array, size_ns: float) -> "Cells":
+        """From activities in order of start."""
+        size, count = int(size_ns), int(group.max()) + 1
+        keys, shares = [], []
+        for at in range(0, len(start), _CHUNK):
+            begins, ends = start[at : at + _CHUNK], end[at : at + _CHUNK]
+            pieces = ends // size - begins // size + 1
+            owner = np.repeat(np.arange(len(begins)), pieces)
+            cell = (begins // size - np.cumsum(pieces) + pieces)[owner] + np.arange(len(owner))
+            inside = np.minimum(ends[owner], (cell + 1) * size) - np.maximum(begins[owner], cell * size)
+            weight = inside * (share_ns[at : at + _CHUNK] / np.maximum(ends - begins, 1) / size)[owner]
+            key = cell * count + group[at : at + _CHUNK][owner]
+            order = np.argsort(key, kind="stable")
+            firsts = np.flatnonzero(np.diff(key[order], prepend=key[order[0]] - 1))
+            keys.append(key[order[firsts]])
+            shares.append(np.add.reduceat(weight[order], firsts).astype(np.float32))
+        key = np.concatenate(keys)
+        order = np.argsort(key, kind="stable") if len(keys) > 1 else slice(None)
+        return cls(size, key[order] // count, (key[order] % count).astype(np.int32), np.concatenate(shares)[order])
+
+    def between(self, start: float, end: float) -> "Cells":
+        part = slice(*np.searchsorted(self.cell, [start // self.size_ns, end // self.size_ns + 1]))
+        return Cells(self.size_ns, self.cell[part], self.group[part], self.share[part])
+
+    def merged(self, weights: Array) -> "Cells":
+        """One group: the sum of all, each times its weight."""
+        firsts = np.flatnonzero(np.diff(self.cell, prepend=self.cell[0] - 1))
+        total = np.add.reduceat(self.share * weights[self.group], firsts)
+        return Cells(self.size_ns, self.cell[firsts], np.zeros(len(firsts), np.int32), total)
+
+    def exposure(self, times: Array, response: Response, groups: int) -> Array:
+        """A row for each reading and a column for each group: its weight in that reading. Idle has the rest."""
+        near = self.between(times[0] - response.reach_ns, times[-1] - response.earliest_ns)
+        tick = self.size_ns / _TICKS
+        since = np.arange(0, response.reach_ns - response.earliest_ns + self.size_ns, tick) + response.earliest_ns
+        table = response.step(since) - response.step(since - self.size_ns)
+        table = np.append(table * _TICKS / table.sum(), 0)
+
+        fresh = np.diff(near.cell, prepend=-(2**62)) > 0
+        begins, which = near.cell[fresh] * self.size_ns + response.earliest_ns, np.cumsum(fresh) - 1
+        first = np.searchsorted(times, begins)
+        reached = int((np.searchsorted(times, begins + len(table) * tick) - first).max(initial=0))
+        padded = np.append(times, np.full(reached + 1, times[-1] + 2 * len(table) * tick + abs(response.earliest_ns)))
+        slot = first[which] * groups + near.group
+        result = np.zeros((len(times) + reached + 1) * groups)
+        for later in range(reached):
+            weight = table[((padded[first + later] - begins) / tick + 0.5).astype(np.int64).clip(0, len(table) - 1)]
+            sums = np.bincount(slot, weight[which] * near.share)
+            result[later * groups :][: len(sums)] += sums
+        return result.reshape(-1, groups)[: len(times)]
+
+
+def _liveliest(watts: Array) -> slice:
+    """The stretch of readings that varies most."""
+    change = np.append(0, np.cumsum(np.abs(np.diff(watts))))
+    first = int(np.argmax(change[_SEARCH_SAMPLES:] - change[:-_SEARCH_SAMPLES])) if len(watts) > _SEARCH_SAMPLES else 0
+    return slice(first, first + _SEARCH_SAMPLES)
+
+
+def estimate_response(cells: Cells, series: Series, usable: Array) -> Response | None:
+    """The response that explains the readings best, if the run varies enough to show it."""
+    part = _liveliest(series.watts[usable])
+    times, watts = series.time[usable][part], series.watts[usable][part]
+    if len(times) < 40:
+        return None
+    near = cells.between(times[0] - 2 * AVERAGE.reach_ns, times[-1] + series.period_ns)
+    if not len(near.cell):
+        return None
+    ranks = np.argsort(np.argsort(-np.bincount(near.group, near.share)))
+    near = replace(near, group=np.minimum(ranks, _SEARCH_GROUPS - 1)[near.group])
+    tried: dict[Response, float] = {}
+
+    def misfit(response: Response) -> float:
+        if response not in tried:
+            design = np.column_stack([near.exposure(times, response, _SEARCH_GROUPS), np.ones(len(times))])
+            power = np.linalg.lstsq(design, watts, rcond=1e-2)[0]
+            tried[response] = float(np.mean(np.abs(watts - design @ power))) + 1e-9
+        return tried[response]
+
+    best = series.response
+    if series.signal == "average_power_w":  # cards before Ampere, and the A100, do not average it
+        best = min(best, INSTANT, key=misfit)
+    # One edge, or a steady hum, fits any response about equally well.
+    if np.mean(np.abs(watts - np.median(watts))) < max(2 * misfit(best), 0.03 * np.mean(watts)):
+        best = min((replace(best, lag_ns=best.lag_ns + n * series.period_ns / 2) for n in (0, 1, 2)), key=misfit)
+        if np.mean(np.abs(watts - np.median(watts))) < max(2 * misfit(best), 0.03 * np.mean(watts)):
+            return None
+    stride, stretch = series.period_ns / 5, 1.4
+    for _ in range(20):
+        moves = [(0.0, 1.0), (stride, 1), (-stride, 1)]
+        moves += [(best.decay_ns * (1 - factor) / 2, factor) for factor in (stretch, 1 / stretch)]
+        options = [
+            replace(best, lag_ns=best.lag_ns + shift, decay_ns=best.decay_ns * factor) for shift, factor in moves
+        ]
+        better = min((each for each in options if each.lag_ns > -series.period_ns / 4), key=misfit)
+        if misfit(better) < 0.995 * misfit(best):
+            best = better
+        elif stride < series.period_ns / 16:
+            break
+        else:
+            stride, stretch = stride / 2, stretch**0.5
+    return best

@@ -1,0 +1,163 @@
+"""Gives every launch a work number: launches with one number are one kernel doing the same thing."""
+
+from dataclasses import asdict, replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from kpipe.models import declared, matching
+from kpipe.models.counters import Work, read_metrics
+from kpipe.models.workspace import NONE, Array, Workspace, groups, model
+from kpipe.readers.facts import SHAPE_COLUMNS
+
+_SHAPE = ", ".join(SHAPE_COLUMNS)
+_AMOUNTS = ["flops", "dram_bytes", "l2_bytes", "l1_bytes", "instructions", "ncu_ns", "ncu_clock_hz"]
+
+
+def launch_keys(space: Workspace, columns: str) -> tuple[Array, Array, Array]:
+    """The activity ids of all launches, a number from 0 for each one's `columns`, and the hash behind each number."""
+    ids, hashes = space.arrays(f"SELECT activity_id, hash({columns}) FROM _activities WHERE kernel_id IS NOT NULL")
+    distinct = np.sort(np.unique(hashes))
+    return ids, np.searchsorted(distinct, hashes).astype(np.int32), distinct
+
+
+def _equal(a: Work, b: Work) -> bool:
+    def close(x: float | None, y: float | None, share: float, slack: float) -> bool:
+        return x is y if x is None or y is None else abs(x - y) <= share * max(x, y) + slack
+
+    if a.flops is None and a.instructions is None and not close(a.ncu_ns, b.ncu_ns, 0.15, 3000):
+        return False
+    # DRAM traffic varies with what was left in the cache, and instructions with time spent polling.
+    stray_bytes = 2**18 + 100 * (a.ncu_ns or 0)
+    return (
+        close(a.flops, b.flops, 0.004, 0)
+        and close(a.dram_bytes, b.dram_bytes, 0.1, stray_bytes)
+        and close(a.instructions, b.instructions, 0.15, 1e4)
+    )
+
+
+def _mean(alike: list[Work]) -> Work:
+    amounts: dict[str, Any] = {}
+    for name in _AMOUNTS:
+        known = [value for work in alike if (value := getattr(work, name)) is not None]
+        amounts[name] = fmean(known) if known else None
+    pipes = {pipe for work in alike for pipe in work.pipe_flops}
+    pipe_flops = {pipe: fmean(work.pipe_flops.get(pipe, 0) for work in alike) for pipe in sorted(pipes)}
+    return replace(alike[0], pipe_flops=pipe_flops, **amounts)
+
+
+def _group_profiles(measured: list[Work], identities: list[Any]) -> tuple[Array, list[Work]]:
+    members: list[list[Work]] = []
+    numbers_of: dict[Any, list[int]] = {}
+    numbers = []
+    for work, identity in zip(measured, identities, strict=True):
+        known = numbers_of.setdefault(identity, [])
+        number = next((number for number in reversed(known) if _equal(members[number][0], work)), len(members))
+        if number == len(members):
+            known.append(number)
+            members.append([])
+        members[number].append(work)
+        numbers.append(number)
+    return np.array(numbers, np.int64), [_mean(alike) for alike in members]
+
+
+def _match(space: Workspace, measured: list[Work], work_of_profile: Array, profile_id: Array, how: Array) -> None:
+    # Old CSV has no launch shape.
+    columns = "kernel_id" if space.count("_profiled WHERE grid_x IS NULL") else f"kernel_id, {_SHAPE}"
+    ids, key, distinct = launch_keys(space, columns)
+    if not len(ids):
+        return
+    hashes, sequence = space.arrays(
+        f"SELECT hash({columns}), source * 2**40 + pid * 256 + coalesce(gpu, 0) FROM _profiled"
+    )
+    slot = np.searchsorted(distinct, hashes).clip(max=len(distinct) - 1)
+    times, clocks, flops = (
+        np.array([getattr(w, name) for w in measured], float) for name in ("ncu_ns", "ncu_clock_hz", "flops")
+    )
+    highest = space.rows("SELECT max(max_clock_hz) FROM _cards")[0][0] or np.nan
+    profiles = matching.Profiles(
+        np.where(distinct[slot] == hashes, slot, NONE),
+        work_of_profile,
+        flops,
+        times * np.fmin(1, clocks / highest),
+        times,
+        list(groups(sequence.astype(np.int64)).values()),
+    )
+    gpu, process, made, duration, share = space.arrays(
+        "SELECT gpu, process, coalesce(call_ns, start_ns), end_ns - start_ns, share_ns"
+        " FROM _activities POSITIONAL JOIN _occupancy WHERE kernel_id IS NOT NULL"
+    )
+    for mine in groups(gpu).values():
+        mine = mine[np.lexsort((made[mine], process[mine]))]
+        planned = np.flatnonzero(np.isin(ids[mine], space.options.planned_launches))
+        found = matching.match(matching.Launches(key[mine], duration[mine], share[mine]), profiles, planned)
+        profile_id[ids[mine]], how[ids[mine]] = found.profile, found.how
+
+
+def _claim(space: Workspace, works: list[Work], work_id: Array, key: Array) -> list[dict[str, Any]]:
+    """Give declared work to launches that have none, and return the members of passes that share theirs."""
+    numbers: dict[Any, int] = {}
+    shared = []
+    for claim in declared.claims(space):
+        if (work_id[claim.activities] != NONE).any():
+            continue
+        work = claim.work
+        identity = (
+            claim.together or key[claim.activities[0]],
+            work.source,
+            work.flops,
+            work.dram_bytes,
+            *work.pipe_flops,
+        )
+        work_id[claim.activities] = numbers.setdefault(identity, len(works))
+        if numbers[identity] == len(works):
+            works.append(replace(work, operator=claim.together or work.operator))
+        if claim.together:
+            first, portion = claim.activities[0], 1 / len(claim.activities)
+            shared += [{"activity_id": each, "pass_id": first, "portion": portion} for each in claim.activities]
+    return shared
+
+
+@model(
+    needs="_activities _occupancy _attribution _range_tree _declared _profiled _counters _names _cards",
+    makes="_matches _work _work_pipes _profile_work _shared_work",
+)
+def assign_work(space: Workspace) -> None:
+    profiled = space.rows(
+        f"SELECT name, kernel_id, gpu, {_SHAPE} FROM _profiled JOIN _names USING (kernel_id) ORDER BY profile_id"
+    )
+    measured = [metrics.work(row[0]) for metrics, row in zip(read_metrics(space).values(), profiled, strict=True)]
+    work_of_profile, works = _group_profiles(measured, profiled)
+    profile_id = np.full(space.count("_activities"), NONE, np.int32)
+    how = np.zeros(len(profile_id), np.int8)
+    if measured:
+        _match(space, measured, work_of_profile, profile_id, how)
+    work_id = np.append(work_of_profile, NONE).astype(np.int32)[profile_id]
+
+    ids, launch_key, _ = launch_keys(space, f"kernel_id, {_SHAPE}")
+    key = np.full(len(work_id), NONE, np.int32)
+    key[ids] = launch_key
+    shared = _claim(space, works, work_id, key)
+    unknown = (work_id == NONE) & (key != NONE)
+    work_id[unknown] = len(works) + key[unknown]  # these are told apart by shape alone, and have no row in _work
+
+    space.put("_matches", work_id=work_id, profile_id=profile_id, matched=how)
+    space.put(
+        "_profile_work",
+        profile_id=np.arange(len(measured)),
+        work_id=work_of_profile,
+        ncu_ns=np.array([w.ncu_ns for w in measured], float),
+    )
+    space.put_records("_shared_work", shared, activity_id=int, pass_id=int, portion=float)
+    rows = [asdict(work) | {"work_id": number} for number, work in enumerate(works)]
+    for row in rows:
+        placed = row["pipe_flops"] or row["flops"] == 0
+        row["tensor_flops"] = sum(f for pipe, f in row["pipe_flops"].items() if "tensor" in pipe) if placed else None
+    space.put_records(
+        "_work", rows, work_id=int, source=str, operator=str, tensor_flops=float, **dict.fromkeys(_AMOUNTS, float)
+    )
+    pipes = [
+        {"work_id": r["work_id"], "pipe": pipe, "flops": flops} for r in rows for pipe, flops in r["pipe_flops"].items()
+    ]
+    space.put_records("_work_pipes", pipes, work_id=int, pipe=str, flops=float)

@@ -1,0 +1,76 @@
+"""Kernel names: nsys, ncu and CUPTI spell one kernel in several ways."""
+
+import ctypes
+import hashlib
+import re
+from functools import cache
+
+_ANONYMOUS = re.compile(r"(?:<?unnamed>|\(anonymous namespace\))::")
+_CAST = re.compile(r"\([\w: ]+\)(?=-?\d)")
+_QUALIFIER = re.compile(r"\b\w+::")
+
+
+def kernel_id(name: str) -> int:
+    """48 bits of the name's SHA-256: few enough digits for JSON readers and spreadsheets to keep exactly."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6])
+
+
+def split(name: str) -> tuple[str, str]:
+    """The bare function name, as both tools print it, and its template arguments."""
+    name = _ANONYMOUS.sub("", name)
+    outside, arguments, depth = "", "", 0
+    for position, character in enumerate(name):
+        if depth == 0 and character == "(" and not re.search(r"\)(?: const)?::", _outermost(name[position:])):
+            break
+        if character in "<([":
+            depth += 1
+            if depth == 1:
+                arguments = ""
+                continue
+        elif character in ">)]" and depth:
+            depth -= 1
+            if depth == 0:
+                arguments = arguments if character == ">" else ""
+                continue
+        if depth:
+            arguments += character
+        else:
+            outside += character
+            arguments = ""
+    return re.split(r"::|\s+", outside.strip())[-1] or name, arguments
+
+
+def _outermost(text: str) -> str:
+    """The text with whatever is inside parentheses left out."""
+    kept, depth = [], 0
+    for character in text:
+        depth -= character == ")"
+        if depth <= 0:
+            kept.append(character)
+        depth += character == "("
+    return "".join(kept)
+
+
+def plain(name: str) -> str:
+    """What the two tools' demangled spellings share: ncu drops casts and some namespaces."""
+    name = _QUALIFIER.sub("", _CAST.sub("", _ANONYMOUS.sub("", name.removeprefix("void "))))
+    return re.sub(r"\s+", "", re.sub(r"\bfalse\b", "0", re.sub(r"\btrue\b", "1", name)))
+
+
+@cache
+def demangle(name: str) -> str:
+    """Through the C++ runtime. A name that it cannot read comes back as it is."""
+    if not name.startswith("_Z"):
+        return name
+    try:
+        runtime = ctypes.CDLL("libstdc++.so.6")
+    except OSError:
+        return name
+    function = runtime["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+    address = function(name.encode(), None, None, ctypes.byref(ctypes.c_int()))
+    if not address:
+        return name
+    text = ctypes.string_at(address).decode(errors="replace")
+    runtime.free(ctypes.c_void_p(address))
+    return text

@@ -1,0 +1,176 @@
+"""`ncu --csv`: the raw page (a row for each launch) and the details page (a row for each metric)."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from kpipe import names
+from kpipe.errors import KpipeError
+from kpipe.readers.facts import SHAPE_COLUMNS, Card, Facts
+from kpipe.readers.numbers import Numbers, base_unit
+from kpipe.readers.text import Table, Text, key
+
+# The details page prints labels. These are the ones that kpipe computes with, by label and base unit.
+_LABELS = {
+    ("duration", "ns"): "gpu__time_duration.sum",
+    ("sm frequency", "hz"): "gpc__cycles_elapsed.avg.per_second",
+    ("dram frequency", "hz"): "dram__cycles_elapsed.avg.per_second",
+    ("memory frequency", "hz"): "dram__cycles_elapsed.avg.per_second",
+    ("elapsed cycles", "cycle"): "gpc__cycles_elapsed.max",
+    ("sm active cycles", "cycle"): "sm__cycles_active.avg",
+    ("memory throughput", "byte/s"): "dram__bytes.sum.per_second",
+    ("memory throughput", "%"): "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
+    ("dram throughput", "%"): "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
+    ("sol dram", "%"): "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
+    ("compute (sm) throughput", "%"): "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+    ("executed instructions", "inst"): "smsp__inst_executed.sum",
+    ("# sms", "sm"): "launch__sm_count",
+    ("grid size", ""): "launch__grid_size",
+    ("block size", ""): "launch__block_size",
+}
+_COUNTS = re.compile(r"\.sum$|^launch__(grid|block|thread)_|^device__|cycles_elapsed\.max$")
+_NOT_A_VALUE = re.compile(r"|-|n/?a|\(!\) *\S+|nan|-?inf|no data|.*[a-z_]{2}.*", re.IGNORECASE)
+
+
+@dataclass
+class Launch:
+    """One profiled launch, its values still as text."""
+
+    name: str
+    pid: str = ""
+    device: str = ""
+    capability: str = ""
+    grid: str = ""
+    block: str = ""
+    mangled_name: str | None = None
+    metrics: list[tuple[str, str, str, int]] = field(default_factory=list)  # metric, unit, value, line
+
+
+def find_tables(text: Text) -> list[Table]:
+    return text.tables(r"kernel\s+name", lambda keys: "id" in keys and "kernel name" in keys)
+
+
+def launches_in(tables: list[Table]) -> list[Launch]:
+    return [launch for table in tables for launch in _launches(table)]
+
+
+def _launches(table: Table) -> Iterator[Launch]:
+    keys = table.keys
+    position = {name: index for index, name in enumerate(keys)}
+    details = "metric name" in position and "metric value" in position
+    metrics = [(index, name) for index, name in enumerate(keys) if "__" in name or re.fullmatch(r"\w+[._][\w.]+", name)]
+    needed = position["metric value"] + 1 if details else metrics[-1][0] + 1 if metrics else 0
+    if not needed:
+        raise KpipeError("its ncu table has no metrics: export it with `ncu --import REPORT --csv --page raw`")
+    # The row of units has no content when no metric has a unit.
+    below = table.text.lines[table.header_line + 1 : table.header_line + 2]
+    units = [""] * needed if below and re.fullmatch(r'["\s]*([,;\t|]["\s]*)+', below[0]) else None
+    seen: dict[tuple[str, str, str], Launch] = {}
+
+    for line, cells in table.rows():
+
+        def cell(name: str, cells: list[str] = cells) -> str:
+            return cells[position[name]] if position.get(name, len(cells)) < len(cells) else ""
+
+        if not cell("id") and not details and not seen and len(cells) > metrics[0][0]:
+            units = cells + [""] * needed
+        if not re.fullmatch(r"\d[\d.,\s]*", cell("id")):
+            continue  # the program's output, or ncu's own messages
+        cut_short = table.is_unfinished(line) and (len(cells) < needed or table.text.lines[-1].count('"') % 2)
+        if cut_short or (cell("kernel name") and not details and len(cells) < needed):
+            raise KpipeError(f"line {line} is cut short, so the file is truncated. Export it again.")
+        if not cell("kernel name"):
+            continue
+        if any(cells[len(keys) :]):
+            raise KpipeError(f"line {line} has more cells than the header: a value with a separator lost its quotes")
+        identity = cell("id"), cell("process id"), cell("kernel name")
+        if identity not in seen:
+            described = map(cell, ["kernel name", "process id", "device", "cc", "grid size", "block size"])
+            seen[identity] = Launch(*described)
+        if not details:
+            if units is None:
+                raise KpipeError(f"line {line}: the row of units below the header is missing")
+            seen[identity].metrics = [(name, units[index], cells[index], line) for index, name in metrics]
+        elif cell("metric name"):
+            seen[identity].metrics.append((cell("metric name"), cell("metric unit"), cell("metric value"), line))
+    yield from seen.values()
+
+
+@cache
+def _metric(printed: str, printed_unit: str) -> tuple[str, str, float, bool]:
+    """The metric's name, its base unit, the factor to that, and whether it is printed as a whole number."""
+    unit, factor = base_unit(printed_unit)
+    named = re.search(r"[\w.:]+__[\w.]+", printed)  # also inside "Label (name)"
+    metric = named[0].lower() if named else _LABELS.get((key(printed), unit), printed)
+    return metric, unit, factor, factor == 1 and bool(_COUNTS.search(metric))
+
+
+def _values(launch: Launch, numbers: Numbers) -> dict[str, tuple[float, str]]:
+    values: dict[str, tuple[float, str]] = {}
+    for printed, printed_unit, token, line in launch.metrics:
+        metric, unit, factor, whole = _metric(printed, printed_unit)
+        token = token.partition(" (")[0] if token[:1].isdigit() else token  # instance values follow the total
+        value = numbers.read(token, line, whole=whole)
+        if value is not None:
+            values.setdefault(metric, (float(f"{value * factor:.15g}") if factor != 1 else value, unit))
+        elif unit and not _NOT_A_VALUE.fullmatch(token):
+            raise KpipeError(f"line {line}: {printed} is {token!r}, which is no number")
+    return values
+
+
+def _shape(launch: Launch, values: dict[str, float]) -> dict[str, float | None]:
+    shape: list[float | None] = []
+    for part, printed in ("grid", launch.grid), ("block", launch.block):
+        sizes = re.findall(r"\d+", printed)
+        shape += map(int, sizes) if len(sizes) == 3 else (values.get(f"launch__{part}_dim_{axis}") for axis in "xyz")
+    return {column: size and int(size) for column, size in zip(SHAPE_COLUMNS, shape, strict=True)}
+
+
+def _card(launch: Launch, values: dict[str, float]) -> Card:
+    def attribute(name: str) -> float:
+        return values.get(f"device__attribute_{name}", 0)
+
+    texts = {metric: token for metric, _, token, _ in launch.metrics if metric == "device__attribute_display_name"}
+    capability = launch.capability.replace(",", ".")
+    if attribute("compute_capability_major"):
+        capability = f"{attribute('compute_capability_major'):.0f}.{attribute('compute_capability_minor'):.0f}"
+    return Card(
+        name=texts.get("device__attribute_display_name")
+        or (None if launch.device.isdigit() else launch.device or None),
+        ordinal=int(launch.device if launch.device.isdigit() else attribute("device_index")),
+        compute_capability=f"{float(capability):.1f}" if re.fullmatch(r"\d+(\.\d+)?", capability) else None,
+        sm_count=int(attribute("multiprocessor_count") or values.get("launch__sm_count", 0)) or None,
+        max_clock_hz=attribute("clock_rate") * 1e3 or None,
+        # kHz × 2 transfers a cycle × bits ÷ 8
+        dram_bytes_per_s=attribute("memory_clock_rate") * 250 * attribute("global_memory_bus_width") or None,
+        l2_bytes=int(attribute("l2_cache_size")) or None,
+    )
+
+
+def write_facts(launches: list[Launch], facts: Facts, number_format: str | None) -> Facts:
+    if not launches:
+        raise KpipeError("it holds no profiled kernel. `kpipe doctor --log FILE` explains ncu's output.")
+    numbers = Numbers((token for launch in launches for _, _, token, _ in launch.metrics), number_format)
+    facts.kind = "counters"
+    kernels, profiles = {}, []
+    counters: list[tuple[int, str, float, str]] = []
+    for number, launch in enumerate(launches):
+        measured = _values(launch, numbers)
+        values = {metric: value for metric, (value, _) in measured.items()}
+        counters += [(number, metric, value, unit) for metric, (value, unit) in measured.items()]
+        mangled = launch.mangled_name or (launch.name if launch.name.startswith("_Z") else None)
+        kernel_id = names.kernel_id(mangled or names.plain(launch.name))
+        if kernel_id not in kernels:
+            name = names.demangle(launch.name)
+            kernels[kernel_id] = {"name": name, "short_name": names.split(name)[0], "mangled_name": mangled}
+        card = _card(launch, values)
+        index = next((i for i, known in enumerate(facts.cards) if known.ordinal == card.ordinal), len(facts.cards))
+        facts.cards[index:] = facts.cards[index:] or [card]
+        pid = int(re.sub(r"\D", "", launch.pid)[:18] or 0)
+        profiles.append({"pid": pid, "card": index, "kernel_id": kernel_id} | _shape(launch, values))
+    facts.write("names", [{"kernel_id": kernel_id} | named for kernel_id, named in kernels.items()])
+    facts.write("profiles", profiles)
+    columns = ["profile", "metric", "value", "unit"]
+    facts.write("counters", {column: [row[i] for row in counters] for i, column in enumerate(columns)})
+    return facts

@@ -1,0 +1,92 @@
+"""Read-only access to an nsys SQLite export, in which any table or column may be absent."""
+
+import os
+import shutil
+import sqlite3
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import adbc_driver_manager
+import adbc_driver_sqlite
+import pyarrow as pa
+
+from kpipe.database import identifier
+from kpipe.errors import KpipeError
+
+MAGIC = b"SQLite format 3\0"
+
+
+def _check_whole(path: Path) -> None:
+    with path.open("rb") as file:
+        header = file.read(100).ljust(100, b"\xff")
+    page_size, changes, pages = struct.unpack_from(">H6xII", header, 16)
+    expected = pages * (65536 if page_size == 1 else page_size)
+    counted = changes == struct.unpack_from(">I", header, 92)[0]  # else the page count is stale
+    size = path.stat().st_size
+    if size < 512 or (counted and size < expected):
+        raise KpipeError(f"this SQLite file is truncated at {size:,} bytes. Copy or export it again.")
+
+
+class Export:
+    def __init__(self, path: Path, scratch: Path) -> None:
+        _check_whole(path)
+        if (log := Path(f"{path}-wal")).exists() and log.stat().st_size:
+            # Rows that are still in the write-ahead log can be read only by writing beside the file.
+            shutil.copyfile(log, scratch / "copy.sqlite-wal")
+            path = Path(shutil.copyfile(path, scratch / "copy.sqlite"))
+            merge = sqlite3.connect(path)
+            merge.execute("PRAGMA journal_mode = DELETE")
+            merge.close()
+        self._uri = f"file:{quote(os.fsencode(path.absolute()))}?immutable=1"
+        self._connection = sqlite3.connect(self._uri, uri=True)
+        self._connection.text_factory = lambda raw: raw.decode(errors="replace")
+        self._columns = {
+            table: [column[1] for column in self.rows(f"PRAGMA table_info({identifier(table)})")]
+            for (table,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        }
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @property
+    def tables(self) -> list[str]:
+        return list(self._columns)
+
+    def has(self, table: str, *columns: str) -> bool:
+        return table in self._columns and set(columns) <= set(self._columns[table])
+
+    def column(self, table: str, *spellings: str) -> str:
+        """The first of these that the table has, as SQL; NULL if it has none."""
+        return next((identifier(name) for name in spellings if self.has(table, name)), "NULL")
+
+    def rows(self, query: str) -> list[Any]:
+        return self._connection.execute(query).fetchall()
+
+    def records(self, table: str) -> list[dict[str, Any]]:
+        """A whole small table."""
+        rows = self.rows(f"SELECT * FROM {identifier(table)}") if self.has(table) else []
+        return [dict(zip(self._columns[table], row, strict=True)) for row in rows]
+
+    def strings(self, ids: list[int]) -> dict[int, str]:
+        """Only the strings asked for: StringIds also holds the recorded environment."""
+        if not self.has("StringIds"):
+            return {}
+        wanted = ",".join(str(int(each)) for each in ids)
+        return dict(self.rows(f"SELECT id, CAST(value AS TEXT) FROM StringIds WHERE id IN ({wanted})"))
+
+    @contextmanager
+    def stream(self, query: str) -> Iterator[pa.RecordBatchReader]:
+        """A large result, several times faster than the standard library. Types come from the first rows."""
+        with (
+            adbc_driver_sqlite.connect(self._uri) as database,
+            adbc_driver_manager.AdbcConnection(database) as connection,
+            adbc_driver_manager.AdbcStatement(connection) as statement,
+        ):
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": "32768"})
+            statement.set_sql_query(query)
+            with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as batches:
+                yield batches

@@ -1,0 +1,73 @@
+"""Builds the tables: SQL files and Python models, each after whatever it reads."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from kpipe import database
+from kpipe.models import assembly, attribution, ceilings, declared, energy, labels, power_clock, timeline, work
+from kpipe.models.workspace import Model, Workspace
+from kpipe.store import schema
+
+MODELS = {
+    "inputs": assembly.assemble,
+    "NVTX attribution": attribution.attribute,
+    "annotations": declared.read_annotations,
+    "overlap": timeline.occupy,
+    "labels": labels.label,
+    "roofs": ceilings.find_ceilings,
+    "launch matching": work.assign_work,
+    "power alignment": power_clock.align_power,
+    "energy fit": energy.divide_energy,
+}
+
+
+def _mentioned(sql: str) -> tuple[str, ...]:
+    code = re.sub(r"--.*|'[^']*'", "", sql)
+    return ("_cards", *re.findall(r"\b(?:FROM|JOIN) (\w+)", code))  # whatever makes _cards also makes the run's macros
+
+
+def _step(sql: str) -> Model:
+    def run(space: Workspace) -> None:
+        space.connection.execute(sql)
+
+    return Model(run, _mentioned(sql), tuple(re.findall(r"CREATE (?:TABLE|VIEW) (\w+)", sql)))
+
+
+def _table(table: schema.Table, folder: Path) -> Model:
+    """A public table goes straight to its Parquet file, and later queries read it from there."""
+
+    def run(space: Workspace) -> None:
+        path = folder / f"{table.name}.parquet"
+        columns = ", ".join(f'"{column.name}"::{column.type} AS "{column.name}"' for column in table.columns)
+        space.connection.execute(f"COPY (SELECT {columns} FROM ({table.query})) TO {database.path_literal(path)}")
+        space.connection.execute(f"CREATE VIEW {table.name} AS FROM {database.parquet(path)}")
+
+    return Model(run, _mentioned(table.query), (table.name,))
+
+
+def _gather_findings(space: Workspace) -> None:
+    rows = [asdict(finding) for finding in space.findings]
+    space.put_records("_findings", rows, code=str, severity=str, message=str, remedy=str, gpu=int, at_stake_ns=int)
+    for query in schema.sql_files("findings").values():
+        space.connection.execute(f"INSERT INTO _findings BY NAME {query}")
+
+
+def build(space: Workspace, folder: Path, starting: Callable[[str], None], only: Sequence[str] = ()) -> None:
+    """Write every table into `folder`, or make `only` these. `starting` is told the name of each stage."""
+    nodes = MODELS | {f"step {name}": _step(sql) for name, sql in schema.sql_files("steps").items()}
+    nodes |= {f"table {name}": _table(table, folder) for name, table in schema.tables().items()}
+    everything = tuple(made for node in nodes.values() for made in node.makes if made != "findings")
+    nodes["findings"] = Model(_gather_findings, everything, ("_findings",))
+    maker = {made: name for name, node in nodes.items() for made in node.makes}
+    needs = {name: sorted({maker.get(each, name) for each in node.needs} - {name}) for name, node in nodes.items()}
+    space.connection.execute(schema.sql_files()["macros"])
+    order = list(TopologicalSorter(needs).static_order())
+    wanted = {maker[table] for table in only or maker}
+    for name in reversed(order):
+        wanted.update(needs[name] if name in wanted else ())
+    for name in filter(wanted.__contains__, order):
+        starting(name)
+        nodes[name].run(space)

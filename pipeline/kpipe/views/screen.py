@@ -1,0 +1,145 @@
+"""The one screen that a command ends with."""
+
+import shlex
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from kpipe import units
+from kpipe.store.run import Run, querying, records
+from kpipe.views import digest, terminal
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+MOST_CARDS, MOST_PHASES, MOST_KERNELS, MOST_FINDINGS = 8, 10, 10, 8
+
+Row = dict[str, Any]
+# A heading, its side, the field that must be known of some row for it to show, and its text.
+Column = tuple[str, str, str, Callable[[Row], str]]
+
+
+def joules(row: Row) -> str:
+    """With the wider side of its 90% interval."""
+    if not row["energy_j"] or row["energy_high_j"] is None:
+        return units.scaled(row["energy_j"], "J")
+    margin = max(row["energy_high_j"] / row["energy_j"] - 1, 1 - row["energy_low_j"] / row["energy_j"])
+    return f"{units.scaled(row['energy_j'], 'J')} ±{max(0.01, margin):.0%}"
+
+
+def text(heading: str, field: str, side: str = "l") -> Column:
+    return heading, side, field, lambda row: units.UNKNOWN if row[field] is None else str(row[field])
+
+
+def figure(heading: str, field: str, form: Callable[[Any], str]) -> Column:
+    return heading, "r", field, lambda row: units.UNKNOWN if row[field] is None else form(row[field])
+
+
+def print_columns(out: "Console", rows: list[Row], columns: list[Column]) -> None:
+    shown = [column for column in columns if any(row[column[2]] is not None for row in rows)]
+    if shown:
+        out.print()
+        cells = [[column[3](row) for column in shown] for row in rows]
+        terminal.print_grid(out, [column[0] for column in shown], cells, "".join(column[1] for column in shown))
+
+
+_COUNT = "{:,}".format
+_ENERGY: Column = ("Energy", "r", "energy_j", joules)
+_CARDS = [
+    text("GPU", "gpu", "r"),
+    text("Host", "host"),
+    text("Card", "name"),
+    figure("Span", "span_ns", units.duration),
+    figure("Busy", "busy_ns", units.duration),
+    figure("Idle", "idle_ns", units.duration),
+    _ENERGY,
+    figure("Power", "mean_power_w", lambda watts: units.scaled(watts, "W")),
+]
+_PHASES: list[Column] = [
+    ("Phase", "l", "text", lambda row: "  " * row["level"] + row["text"]),
+    figure("Times", "instances", _COUNT),
+    figure("Launches", "launches", _COUNT),
+    figure("Host", "host_ns", units.duration),
+    figure("Busy", "busy_ns", units.duration),
+    figure("Idle", "idle_ns", units.duration),
+    figure("Of peak", "peak_utilisation", units.percent),
+    _ENERGY,
+    figure("Per item", "energy_per_item_j", lambda value: units.scaled(value, "J")),
+    text("Method", "energy_method"),
+]
+_KERNELS = [
+    text("Kernel", "label"),
+    figure("Launches", "launches", _COUNT),
+    figure("Time", "total_ns", units.duration),
+    figure("Headroom", "headroom_ns", units.duration),
+    figure("Of roof", "efficiency", units.percent),
+    text("Bound", "bound"),
+    _ENERGY,
+    text("Method", "method"),
+]
+
+
+def _card_lines(card: Row) -> list[str]:
+    time, power = [], []
+    if card["span_ns"]:
+        time.append(f"span {units.duration(card['span_ns'])}")
+        for name, label in ("busy_ns", "busy"), ("idle_ns", "idle"), ("outside_ns", "outside the range"):
+            if card[name] or (name != "outside_ns" and card[name] == 0):
+                time.append(f"{label} {units.duration(card[name])} ({units.percent(card[name] / card['span_ns'])})")
+    if card["launches"] is not None:
+        time.append(units.count(card["launches"], "launch"))
+    if card["counter_share"]:
+        time.append(f"counters for {units.percent(card['counter_share'])} of their time")
+    if card["energy_j"] is not None:
+        power.append(f"{joules(card)} {card['energy_method']}")
+        for name, label in ("mean_power_w", "mean"), ("idle_power_w", "idle"), ("power_limit_w", "limit"):
+            power += [f"{label} {units.scaled(card[name], 'W')}"] if card[name] else []
+    return [" · ".join(parts) for parts in (time, power) if parts]
+
+
+def _next_command(run: Run, cards: list[Row], kernels: list[Row]) -> str:
+    if any(row["headroom_ns"] is not None for row in kernels):
+        query = "select label, launches, duration_ns, bound, efficiency from roofline limit 10"
+    elif any(card["energy_j"] for card in cards):
+        query = "select label, energy_j, power_w, method from energy limit 10"
+    else:
+        query = "select label, launches, total_ns from kernels limit 10" if kernels else "from phases"
+    return f'kpipe sql {shlex.quote(str(run.path))} "{query}"'
+
+
+def show(run: Run) -> None:
+    with querying([run]) as connection:
+        cards = digest.cards(connection)
+        phases, phase_count = digest.phase_tree(connection, MOST_PHASES)
+        kernels = records(connection, digest.KERNELS)
+        findings = records(connection, "FROM findings")
+    out = terminal.console()
+
+    def line(message: str, style: str = "") -> None:
+        out.print(terminal.printable(message), style=style, soft_wrap=True)
+
+    def rest(total: int, shown: int, table: str) -> None:
+        if total > shown:
+            line(f"… and {total - shown:,} more in `{table}`", "dim")
+
+    title = [str(run.path), *(["partial"] if run.manifest.get("status") == "partial" else [])]
+    line(" · ".join(title + [card["name"] for card in cards if len(cards) == 1 and card["name"]]), "bold")
+    if len(cards) == 1:
+        for each in _card_lines(cards[0]):
+            line(each)
+    else:
+        print_columns(out, cards[:MOST_CARDS], _CARDS)
+        rest(len(cards), MOST_CARDS, "summary")
+    print_columns(out, phases, [text("GPU", "gpu", "r")] * (len(cards) > 1) + _PHASES)
+    rest(phase_count, len(phases), "phases")
+    print_columns(out, kernels[:MOST_KERNELS], _KERNELS)
+    rest(len(kernels), MOST_KERNELS, "kernels")
+    out.print()
+    out.file.flush()
+
+    messages = terminal.console(stderr=True)
+    terminal.print_findings(findings[:MOST_FINDINGS], several_cards=len(cards) > 1)
+    if len(findings) > MOST_FINDINGS:
+        messages.print(f"… and {len(findings) - MOST_FINDINGS} more in `findings`", style="dim")
+    if findings:
+        messages.print()
+    line(f"Next: {_next_command(run, cards, kernels)}")

@@ -1,0 +1,31 @@
+-- Definitions that more than one table relies on.
+
+-- The project's one definition of boundness. A launch that takes more than five times as long as either roof
+-- demands is bound by latency. With only one roof known, it is named only when the launch is near it.
+CREATE MACRO bound_of(math_ns, memory_ns, duration_ns) AS CASE
+    WHEN math_ns IS NULL THEN CASE WHEN memory_ns >= 0.6 * duration_ns THEN 'memory' END
+    WHEN memory_ns IS NULL THEN CASE WHEN math_ns >= 0.6 * duration_ns THEN 'compute' END
+    WHEN greatest(math_ns, memory_ns) < 0.2 * duration_ns THEN 'latency'
+    WHEN math_ns >= memory_ns THEN 'compute'
+    ELSE 'memory' END;
+
+-- The least time that the known roofs allow. It is NULL when an unknown roof might be the higher one.
+CREATE MACRO speed_of_light(math_ns, memory_ns, duration_ns) AS
+    CASE WHEN bound_of(math_ns, memory_ns, duration_ns) IS NOT NULL THEN greatest(math_ns, memory_ns) END;
+
+CREATE MACRO method_name(code) AS ['measured', 'fitted', 'modelled', 'time_share'][code + 1];
+
+-- For a set of activities: the weakest method behind a tenth or more of its joules.
+CREATE MACRO weakest_method(joules, modelled_j, time_share_j) AS CASE
+    WHEN time_share_j >= 0.1 * joules THEN 'time_share'
+    WHEN modelled_j + time_share_j >= 0.1 * joules THEN 'modelled'
+    WHEN joules IS NOT NULL THEN 'fitted' END;
+
+CREATE MACRO ratio(a, b) AS a / nullif(b, 0);
+
+CREATE MACRO percent(share) AS format('{:.0f}%', 100.0::DOUBLE * share);
+
+CREATE MACRO time_text(ns) AS CASE
+    WHEN ns >= 1e9 THEN format('{:.2f} s', ns / 1e9)
+    WHEN ns >= 1e6 THEN format('{:.1f} ms', ns / 1e6)
+    ELSE format('{:.1f} µs', ns / 1e3) END;

@@ -1,0 +1,34 @@
+-- For each card: its span, and how the time and energy inside it divide.
+CREATE TABLE _spans AS
+WITH totals AS (
+    SELECT gpu, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
+        max(idle_before_ns) - min(idle_before_ns) AS idle_ns,
+        max(idle_before_j) - min(idle_before_j) AS idle_j,
+        coalesce(sum(duration_ns) FILTER (NOT overlapped), 0) AS alone_ns,
+        sum(energy_j) AS busy_j,
+        coalesce(sum(energy_j) FILTER (method = 2), 0) AS modelled_j,
+        coalesce(sum(energy_j) FILTER (method = 3), 0) AS time_share_j,
+        sum(energy_j * low) AS low_j,
+        sum(energy_j * high) AS high_j,
+        count(*) AS activities
+    FROM _events GROUP BY gpu
+),
+unions AS (
+    SELECT gpu, sum(added_ns) AS together_ns FROM (
+        SELECT gpu, greatest(0, end_ns - greatest(start_ns, max(end_ns) OVER earlier)) AS added_ns
+        FROM _events WHERE overlapped
+        WINDOW earlier AS (PARTITION BY gpu ORDER BY start_ns, end_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) GROUP BY gpu
+),
+-- Work that a cut left out still ran inside the span.
+left_out AS (
+    SELECT gpu, sum(energy_j * inside) AS other_j, sum(energy_j * inside * low) AS other_low_j,
+        sum(energy_j * inside * high) AS other_high_j, max(method) AS other_method
+    FROM (
+        SELECT e.*, ratio(least(e.end_ns, t.end_ns) - greatest(e.start_ns, t.start_ns), e.duration_ns) AS inside
+        FROM (FROM _every_event WHERE NOT selected AND (SELECT bool_or(NOT selected) FROM _attribution)) e
+            JOIN totals t USING (gpu)
+    ) WHERE inside > 0 GROUP BY gpu
+)
+SELECT *, alone_ns + coalesce(together_ns, 0) AS busy_ns, busy_j + idle_j + coalesce(other_j, 0) AS energy_j
+FROM totals LEFT JOIN unions USING (gpu) LEFT JOIN left_out USING (gpu);
