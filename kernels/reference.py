@@ -28,4 +28,4 @@ def build() -> Path:
 
 if __name__ == "__main__":
     built = build()
-    os.execv(built, [built])
+    os.execv(built, [str(built)])

@@ -78,6 +78,6 @@ def fit(report: dict[str, Any], series: Series | None, origin: int, limit_w: flo
     }
     if series and series.signal != "average_power_w":
         calibration |= _fit_power(report, attainable | peaks, series, origin)
-    if series and series.signal == "sampled_power_w":
+    if series and series.is_buffer:
         calibration |= _fit_sensor(report["sensor_bursts"], series, origin)
     return calibration

@@ -91,9 +91,13 @@ class Metrics:
             levels: dict[tuple[bool, ...], float] = {}
             for parts in counters:
                 if (count := self.total(parts[0])) is not None:
-                    level = (bool(parts["op"]), bool(parts["sparsity"]), parts[0].startswith("smsp"))
                     whole = (parts["source"], None) in {(other["source"], other["target"]) for other in counters}
-                    level += (bool(whole and parts["target"]),)
+                    level = (
+                        bool(parts["op"]),
+                        bool(parts["sparsity"]),
+                        "smsp" in parts[0],
+                        whole and bool(parts["target"]),
+                    )
                     levels[level] = levels.get(level, 0) + count
             if levels:
                 flops[pipe] = max(levels.values())

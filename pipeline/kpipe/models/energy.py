@@ -16,70 +16,51 @@ from kpipe.models.workspace import NONE, Array, Workspace, model
 _MAX_GROUPS = 400  # kernels beyond these, the least in time, share one unknown
 _TRANSFER_ERROR = 0.3
 _WHEN_FREE = "Capture when no other process uses the card (see nvidia-smi)."
-_ON_CARD = "FROM _activities POSITIONAL JOIN _occupancy POSITIONAL JOIN _matches WHERE gpu = {gpu}"
 # A transfer has no counters, but the bytes that it moves through DRAM are known.
-_DRAM_PASSES = "CASE WHEN transfer = 'device_to_device' THEN 2 ELSE 1 END"
+_ACTIVITIES = """
+SELECT activity_id::INT, start_ns, end_ns, share_ns, idle_before_ns,
+    coalesce(kernel_id, -1 - kind - 4 * (hash(transfer) >> 44)::BIGINT), least(work_id, {unknown}),
+    coalesce(bytes * if(transfer = 'device_to_device', 2, 1), -1)::FLOAT
+FROM _activities POSITIONAL JOIN _occupancy POSITIONAL JOIN _matches WHERE gpu = {gpu}
+"""
 
 
-def _work_joules(space: Workspace, gpu: int, prior: power_model.PowerModel) -> tuple[Array, Array]:
-    """Joules above idle by feature: for each work (NaN without counters; the last row answers for any other), and for a byte."""
+def _work_joules(space: Workspace, gpu: int, power: power_model.PowerModel) -> tuple[Array, float]:
+    """Joules above idle of each work, and of a byte through DRAM. NaN is unknown, as the last entry always is."""
     peaks = dict(space.rows(f"SELECT roof, peak FROM _ceilings WHERE gpu = {gpu} AND peak IS NOT NULL"))
-    watts = np.array([prior.watts[feature] for feature in power_model.FEATURES])
-    seconds = np.full((space.count("_work") + 1, len(watts)), np.nan)
+    joules = np.full(space.count("_work") + 1, np.nan)
     for row in space.records(
         "SELECT *, (SELECT list((pipe, flops)) FROM _work_pipes p WHERE p.work_id = w.work_id) AS pipes FROM _work w"
         " WHERE source = 'counters' AND flops IS NOT NULL"
     ):
-        amounts = {
-            "dram": row["dram_bytes"],
-            "l2": row["l2_bytes"],
-            "l1": row["l1_bytes"],
-            "issue": row["instructions"],
-        }
-        work = {roof: amount for roof, amount in amounts.items() if amount is not None} | dict(row["pipes"] or [])
-        seconds[row["work_id"]] = power_model.busy_seconds(work, peaks) or np.nan
-    per_byte = power_model.busy_seconds({"dram": 1, "l1": 0, "issue": 0}, peaks) or np.nan
-    return seconds * watts, per_byte * watts
+        columns = {"dram": "dram_bytes", "l2": "l2_bytes", "l1": "l1_bytes", "issue": "instructions"}
+        work = {roof: row[column] for roof, column in columns.items() if row[column] is not None}
+        joules[row["work_id"]] = power.joules(work | dict(row["pipes"] or []), peaks)
+    return joules, power.joules({"dram": 1, "l1": 0, "issue": 0}, peaks)
 
 
 def _activities(
     space: Workspace, gpu: int, power: power_model.PowerModel
 ) -> tuple[Array, energy_fit.Activities, energy_fit.Prior]:
     per_work, per_byte = _work_joules(space, gpu, power)
-    columns = space.arrays(
-        f"SELECT activity_id, start_ns, end_ns, share_ns, idle_before_ns, coalesce(kernel_id, -1 - kind - 4 * (hash(transfer) >> 44)::BIGINT),"
-        f" least(coalesce(work_id, {len(per_work)}), {len(per_work) - 1}),"
-        f" CASE WHEN transfer IS NULL THEN {NONE} ELSE coalesce(bytes * {_DRAM_PASSES}, {NONE}) END::FLOAT {_ON_CARD.format(gpu=gpu)}"
-    )
+    columns = space.arrays(_ACTIVITIES.format(gpu=gpu, unknown=len(per_work) - 1))
     if (np.diff(columns[1]) < 0).any():  # several traces on one card
         order = np.argsort(columns[1], kind="stable")
         columns = [column[order] for column in columns]
     ids, start, end, share, idle_before, identity, work, moved = columns
-    distinct = np.sort(np.unique(identity))
-    group = np.searchsorted(distinct, identity).astype(np.int32)
+    group = np.searchsorted(np.sort(np.unique(identity)), identity)
     rank = np.argsort(np.argsort(-np.bincount(group, share), kind="stable")).clip(max=_MAX_GROUPS - 1)
     group = rank.astype(np.int32)[group]
-    count = int(rank.max()) + 1
 
-    is_transfer = moved != NONE
-    above_j = np.where(is_transfer, moved * per_byte.sum(), per_work.sum(axis=1)[work])
-    modelled = ~np.isnan(above_j)
-    pairs, launches = np.unique(
-        group[modelled & ~is_transfer].astype(np.int64) * len(per_work) + work[modelled & ~is_transfer],
-        return_counts=True,
-    )
-    parts_j = np.outer(np.bincount(group, np.where(is_transfer, moved, 0), count), np.nan_to_num(per_byte))
-    np.add.at(parts_j, pairs // len(per_work), per_work[pairs % len(per_work)] * launches[:, None])
-    modelled_ns, all_ns = np.bincount(group, share * modelled, count), np.bincount(group, share, count)
-    parts_w = parts_j / np.maximum(modelled_ns, 1)[:, None] * 1e9
     # Counters from a cold cache can claim more traffic than a short launch had time for.
-    ceiling_w = 1.5 * power.limit_w
-    parts_w *= np.minimum(1, ceiling_w / np.maximum(parts_w.sum(axis=1), 1e-9))[:, None]
-    parts_w[modelled_ns <= 0.5 * all_ns] = np.nan
-    error = np.where(np.bincount(group, is_transfer, count) > 0, _TRANSFER_ERROR, power.error)
-    prior_w = np.minimum(above_j / np.maximum(share, 1) * 1e9, ceiling_w).astype(np.float32)
-    prior = energy_fit.Prior(parts_w, error, power.limit_w, power.idle_w, np.bincount(rank) > 1)
-    return ids, energy_fit.Activities(start, end, share, idle_before, group, prior_w), prior
+    above_w = np.where(moved != NONE, moved * per_byte, per_work[work]) / np.maximum(share, 1) * 1e9
+    above_w = np.minimum(above_w, 1.5 * power.limit_w).astype(np.float32)
+    modelled_ns = np.bincount(group, share * ~np.isnan(above_w))
+    mean_w = np.bincount(group, share * np.nan_to_num(above_w)) / np.maximum(modelled_ns, 1)
+    mean_w[modelled_ns <= 0.5 * np.bincount(group, share)] = np.nan
+    error = np.where(np.bincount(group, moved != NONE) > 0, _TRANSFER_ERROR, power.error)
+    prior = energy_fit.Prior(mean_w, error, power.limit_w, power.idle_w, np.bincount(rank) > 1)
+    return ids, energy_fit.Activities(start, end, share, idle_before, group, above_w), prior
 
 
 def _not_alone(space: Workspace, gpu: int, start: int, end: int) -> Finding | None:
@@ -137,7 +118,7 @@ def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], resul
         return _log_alone(space, every, gpu)
     calibrated = (calibration_for(card, space.options.calibrations) or {}).get("sensor")
     if calibrated:
-        every = [replace(s, response=Response(**calibrated)) if s.signal == "sampled_power_w" else s for s in every]
+        every = [replace(s, response=Response(**calibrated)) if s.is_buffer else s for s in every]
     total = energy_total.best_total(every, start, end, gpu, space.findings)
     if company := _not_alone(space, gpu, start, end):
         space.findings.append(company)
@@ -162,7 +143,7 @@ def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], resul
     results["energy_j"][ids], results["idle_before_j"][ids] = found.energy_j, found.idle_before_j
     for name, values in ("method", found.method), ("low", found.low), ("high", found.high):
         results[name][ids] = values[work.group]
-    from_calibration = calibrated and series.signal == "sampled_power_w"
+    from_calibration = calibrated and series.is_buffer
     return {
         "energy_j": total.joules,
         "margin": Z90 * total.error_j / total.joules,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kpipe.models.exposure import Cells, estimate_response
+from kpipe.models.exposure import Cells, estimate_response, noise_level
 from kpipe.models.sensor import MS, Response, Series
 from kpipe.models.workspace import Array
 
@@ -42,7 +42,7 @@ class Activities:
 
 @dataclass
 class Prior:
-    parts_w: Array  # group × feature: each feature's part of the group's power above idle. NaN rows have no model.
+    above_w: Array  # for each group: its power above idle by the counter model; NaN where there is none
     error: Array  # for each group: the model's relative error for one kernel
     limit_w: float
     idle_w: float
@@ -80,17 +80,18 @@ def _design(cells: Cells, times: Array, response: Response, groups: int) -> Arra
 
 def _evidence(design: Array, watts: Array, mean: Array, wide: Array) -> _Evidence:
     """Weigh the readings by how well a free fit explains them, with outliers and slow drift discounted."""
-    floor = 0.005 * float(np.mean(watts))
-    weights = np.full(len(watts), 1 / max(floor, 0.1 * float(np.std(watts))) ** 2)
+    weights = np.full(len(watts), 1 / max(0.005 * np.mean(watts), 0.1 * np.std(watts)) ** 2)
+    working = design[:, -1] < 0.98 if (design[:, -1] < 0.98).any() else np.ones(len(watts), bool)
     for _ in range(3):
         weighted = design * weights[:, None]
         evidence = _Evidence(weighted.T @ design, weighted.T @ watts)
-        residual = watts - design @ evidence.posterior(mean, wide)[0]
-        working = residual[design[:, -1] < 0.98] if (design[:, -1] < 0.98).any() else residual
-        used = np.trace(np.linalg.solve(np.eye(len(mean)) + wide @ evidence.information, wide @ evidence.information))
-        freedom = max(0.1, 1 - used / len(working))
-        noise = max(floor, 1.25 * float(np.mean(np.abs(working))) / freedom**0.5)
-        weights = np.minimum(1, 1.5 * noise / np.maximum(np.abs(residual), 1e-9)) / noise**2
+        expected = design @ evidence.posterior(mean, wide)[0]
+        level = noise_level(expected, watts)
+        residual = (watts - expected) / level
+        gain = wide @ evidence.information
+        freedom = max(0.1, 1 - np.trace(np.linalg.solve(np.eye(len(mean)) + gain, gain)) / working.sum())
+        noise = max(0.005, 1.25 * float(np.mean(np.abs(residual[working]))) / freedom**0.5)
+        weights = np.minimum(1, 1.5 * noise / np.maximum(np.abs(residual), 1e-9)) / (noise * level) ** 2
     centred = np.clip(residual, -3 * noise, 3 * noise)
     correlations = [centred[lag:] @ centred[:-lag] / (centred @ centred + 1e-9) for lag in range(1, min(9, len(watts)))]
     weighted = design * (weights / (2 + 4 * sum(max(0, each) for each in correlations)))[:, None]
@@ -99,20 +100,17 @@ def _evidence(design: Array, watts: Array, mean: Array, wide: Array) -> _Evidenc
 
 def _priors(prior: Prior, busy_w: float, idle_w: float, idle_error: float) -> tuple[Array, Array, Array]:
     """The prior mean; the covariance that groups share; and each group's own variance. Idle comes last."""
-    parts = np.vstack([np.nan_to_num(prior.parts_w), np.zeros(prior.parts_w.shape[1])])
-    unknown = np.append(np.isnan(prior.parts_w).any(axis=1), False)
-    above = parts.sum(axis=1)
-    mean = np.where(unknown, busy_w, idle_w + above)
-    error = np.append(prior.error, 0)
+    above = np.append(np.nan_to_num(prior.above_w), 0)
+    unknown = np.append(np.isnan(prior.above_w), False)
     shared = (
         _COMMON_SCALE**2 * np.outer(above, above)
-        + (parts * error[:, None]) @ (parts * error[:, None]).T
         + (_UNKNOWN_LEVEL * prior.limit_w) ** 2 * np.outer(unknown, unknown)
         + idle_error**2 * np.outer(~unknown, ~unknown)
     )
-    own = np.where(unknown, _UNKNOWN_KERNEL * prior.limit_w, np.hypot(error * above, _FLOOR * prior.limit_w)) ** 2
+    modelled = np.hypot(np.append(prior.error, 0) * above, _FLOOR * prior.limit_w)
+    own = np.where(unknown, _UNKNOWN_KERNEL * prior.limit_w, modelled) ** 2
     own[-1] = (0.01 * idle_w) ** 2
-    return mean, shared, own
+    return np.where(unknown, busy_w, idle_w + above), shared, own
 
 
 def _usable(work: Activities, series: Series, recorded: tuple[float, float]) -> Array:
@@ -126,7 +124,7 @@ def _usable(work: Activities, series: Series, recorded: tuple[float, float]) -> 
 def _thinned(positions: Array) -> Array:
     """At most _MAX_SAMPLES, in evenly spread blocks."""
     stride = -(-len(positions) // _MAX_SAMPLES)
-    return positions[np.arange(len(positions)) // 200 % max(1, stride) == 0]
+    return np.asarray(positions[np.arange(len(positions)) // 200 % max(1, stride) == 0])
 
 
 def _settle(
@@ -165,68 +163,88 @@ def _settle(
     return joules * factor, idle_before * factor
 
 
+class _Fit:
+    """The unknown powers of one card, idle's last, and what the readings and the prior say of them."""
+
+    def __init__(self, work: Activities, prior: Prior, cells: Cells, series: Series, usable: Array, total_j: float):
+        self.prior, self.cells, self.series = prior, cells, series
+        self.groups = len(prior.error)
+        self.time_ns = np.append(np.bincount(work.group, work.share_ns, self.groups), work.idle_before_ns[-1])
+        chosen = _thinned(np.flatnonzero(usable if usable.sum() > 2 else series.time > -np.inf))
+        self.times, self.watts = series.time[chosen], series.watts[chosen]
+        design = _design(cells, self.times, series.response, self.groups)
+
+        resting = self.watts[design[:, -1] > 0.995]
+        self.saw_rest = len(resting) >= 2
+        self.idle_w = float(np.median(resting)) if self.saw_rest else min(prior.idle_w, float(series.watts.min()))
+        busy_w = (total_j * 1e9 - self.idle_w * self.time_ns[-1]) / max(1, self.time_ns[:-1].sum())
+        idle_error = self.idle_w * (0.03 if self.saw_rest else 0.3)
+        self.mean, self.shared, self.own = _priors(prior, max(self.idle_w, busy_w), self.idle_w, idle_error)
+        self.wide = self.shared + np.diag(np.append(np.full(self.groups, (2 * prior.limit_w) ** 2), self.own[-1]))
+        self.evidence = _evidence(design, self.watts, self.mean, self.wide)
+
+    def decided_by_readings(self, doubt_ns: float) -> tuple[Array, Array]:
+        """Which powers the readings give by themselves, and how far those move if the sensor's timing is this far off."""
+        alone, error = self.evidence.posterior(self.mean, self.wide)
+        tolerance = _FITTED_WITHIN / Z90 * np.maximum(alone, 0.5 * self.prior.limit_w)
+        timing_error = np.zeros(self.groups + 1)
+        for shift in (-doubt_ns, doubt_ns) if (error < tolerance)[:-1].any() else ():
+            response = replace(self.series.response, lag_ns=self.series.response.lag_ns + shift)
+            moved = _evidence(_design(self.cells, self.times, response, self.groups), self.watts, self.mean, self.wide)
+            timing_error = np.hypot(timing_error, (moved.posterior(self.mean, self.wide)[0] - alone) / 2)
+        looseness = np.where(np.append(self.prior.pooled, True), np.inf, np.hypot(error, timing_error) / tolerance)
+        # Once most of the time is pinned down the fit is known to work here, and a looser row is worth having too.
+        works = self.time_ns[looseness < 1].sum() > 0.5 * self.time_ns[:-1].sum()
+        fitted = looseness < (3 if works else 0.7)
+        fitted[-1] = works and self.saw_rest
+        return fitted, timing_error * fitted
+
+    def powers(self, fitted: Array) -> tuple[Array, Array]:
+        """The estimates and their standard errors.
+
+        Readings that cannot decide a row are mostly model error as far as that row goes. They scale all such rows
+        together and never one against another, and its error is then the prior's, less what the total rules out.
+        """
+        power, error = self.evidence.posterior(self.mean, self.shared + np.diag(self.own * fitted))
+        free_error = self.evidence.posterior(self.mean, self.shared + np.diag(self.own))[1]
+        loose = np.where(fitted, 0, self.time_ns)
+        loose[-1] = 0
+        weight = loose / max(loose.sum(), 1)
+        apart = self.own * (1 - 2 * weight) + self.own @ weight**2
+        apart[:-1] += self.own[:-1] * self.prior.pooled
+        error = np.where(fitted, free_error, np.hypot(error, np.sqrt(np.abs(apart))))
+        error[-1] = free_error[-1]
+        return np.maximum(power, 0.7 * min(self.idle_w, max(power[-1], 0.3 * self.idle_w))), error
+
+
 def attribute(
     work: Activities, prior: Prior, series: Series, total: tuple[float, float], recorded: tuple[float, float]
 ) -> Attribution:
     """`total` is the joules of the whole span with their standard error; `recorded` is when the trace was on."""
-    groups = len(prior.error)
     cells = Cells.of(work.start, work.end, work.share_ns, work.group, max(MS, series.period_ns // (20 * MS) * MS))
-    time_ns = np.append(np.bincount(work.group, work.share_ns, groups), work.idle_before_ns[-1])
     usable = _usable(work, series, recorded)
     found = estimate_response(cells, series, usable)
     series = replace(series, response=found or series.response)
-    chosen = _thinned(np.flatnonzero(usable if usable.sum() > 2 else series.time > -np.inf))
-    times, watts = series.time[chosen], series.watts[chosen]
-    design = _design(cells, times, series.response, groups)
+    fit = _Fit(work, prior, cells, series, usable, total[0])
+    fitted, timing_error = fit.decided_by_readings(series.period_ns * (0.05 if series.is_buffer else 0.2))
+    power, error = fit.powers(fitted)
 
-    resting = watts[design[:, -1] > 0.995]
-    if len(resting) < 2:
-        resting = resting[:0]
-    idle_w = float(np.median(resting)) if len(resting) else min(prior.idle_w, float(series.watts.min()))
-    busy_w = max(idle_w, (total[0] * 1e9 - idle_w * time_ns[-1]) / max(1, time_ns[:-1].sum()))
-    mean, shared, own = _priors(prior, busy_w, idle_w, idle_w * (0.03 if len(resting) else 0.3))
-    free = np.append(np.full(groups, (2 * prior.limit_w) ** 2), own[-1])
-    evidence = _evidence(design, watts, mean, shared + np.diag(free))
-
-    # What do the readings say by themselves, and does it survive an error in the sensor's timing?
-    alone, alone_error = evidence.posterior(mean, shared + np.diag(free))
-    tolerance = _FITTED_WITHIN / Z90 * np.maximum(alone, 0.5 * prior.limit_w)
-    timing_error = np.zeros(groups + 1)
-    if (alone_error < tolerance)[:-1].any():
-        doubt = series.period_ns * (0.05 if found and series.signal == "sampled_power_w" else 0.2)
-        for shift in -doubt, doubt:
-            moved = _design(cells, times, replace(series.response, lag_ns=series.response.lag_ns + shift), groups)
-            other = _evidence(moved, watts, mean, shared + np.diag(free)).posterior(mean, shared + np.diag(free))[0]
-            timing_error = np.hypot(timing_error, (other - alone) / 2)
-    fitted = (np.hypot(alone_error, timing_error) < tolerance) & ~np.append(prior.pooled, False)
-    unknown = np.append(np.isnan(prior.parts_w).any(axis=1), False)
+    unknown = np.append(np.isnan(prior.above_w), False)
     method = np.where(fitted, FITTED, np.where(unknown, TIME_SHARE, MODELLED))
-    method[-1] = FITTED if len(resting) and time_ns[:-1][fitted[:-1]].sum() > 0.5 * time_ns[:-1].sum() else MODELLED
-    if time_ns.sum() >= series.measurable_ns:
-        method[:-1][(time_ns[:-1] >= 0.97 * time_ns.sum()) & ~prior.pooled] = MEASURED
-
-    # Rows that are a split by time get one power between them; their bars come from letting each go its own way.
-    untied, error = evidence.posterior(mean, shared + np.diag(own))
-    power = evidence.posterior(mean, shared + np.diag(np.where(method == TIME_SHARE, 0, own)))[0]
-    power = np.maximum(power, 0.7 * min(idle_w, max(power[-1], 0.3 * idle_w)))
-    group_above = np.nan_to_num(prior.parts_w).sum(axis=1)[work.group]
-    shape = np.nan_to_num((idle_w + work.prior_w) / (idle_w + group_above), nan=1)
-    shape[unknown[work.group]] = 1
+    if fit.time_ns.sum() >= series.measurable_ns:
+        method[:-1][(fit.time_ns[:-1] >= 0.97 * fit.time_ns.sum()) & ~prior.pooled] = MEASURED
+    # Launches of one kernel that do unlike work keep the model's proportions.
+    shape = np.nan_to_num((fit.idle_w + work.prior_w) / (fit.idle_w + prior.above_w[work.group]), nan=1)
     energy_j, idle_before_j = _settle(work, cells, series, power, shape, total[0])
 
-    others = 1 - power * time_ns / max(power @ time_ns, 1e-9)  # a row that is nearly everything is as sure as the total
+    others = 1 - power * fit.time_ns / max(power @ fit.time_ns, 1e-9)  # a row that is all there is, is the total
+    unsteady = np.hypot(_NOT_CONSTANT * power, np.append(np.full(fit.groups, _FLOOR * prior.limit_w), 0))
     spread = np.linalg.norm(
-        [
-            error,
-            np.where(fitted, timing_error, 0),
-            np.where(method == TIME_SHARE, untied - power, 0),
-            np.hypot(_NOT_CONSTANT * power, _FLOOR * prior.limit_w * np.append(np.ones(groups), 0)) * others**0.5,
-            np.append(prior.pooled, False) * own**0.5,
-            power * total[1] / total[0],
-        ],
-        axis=0,
+        [error, timing_error, unsteady * np.sqrt(np.abs(others)), power * total[1] / total[0]], axis=0
     )
-    lowest = np.minimum(0.7 * idle_w / power, 0.7)  # nothing draws much less than an idle card
+    lowest = np.minimum(0.7 * fit.idle_w / power, 0.7)  # nothing draws much less than an idle card
     low, high = np.maximum(1 - Z90 * spread / power, lowest), 1 + Z90 * spread / power
-    seen_idle = float(power[-1]) if len(resting) else None
+    # A kernel of which nothing is known may be one that only waits.
+    low = np.where((method == TIME_SHARE) & (others > 0.5), np.minimum(low, 0.95 * fit.idle_w / power), low)
+    seen_idle = float(power[-1]) if fit.saw_rest else None
     return Attribution(energy_j, idle_before_j, method, low, high, seen_idle, series.response, found is not None)

@@ -106,5 +106,5 @@ def _common_window(a: Series, b: Series, start: int, end: int) -> tuple[float, f
     times: Array = counter.time[(counter.time >= other.time[0]) & (counter.time <= other.time[-1])]
     if not len(times):
         return 0, 0
-    first = times[max(0, np.searchsorted(times, start) - 1)]
-    return first, times[min(len(times) - 1, np.searchsorted(times, end + 2e8))]
+    first = times[(np.searchsorted(times, start) - 1).clip(0)]
+    return first, times[np.searchsorted(times[:-1], end + 2e8)]

@@ -40,7 +40,7 @@ class Cells:
             keys.append(key[order[firsts]])
             shares.append(np.add.reduceat(weight[order], firsts).astype(np.float32))
         key = np.concatenate(keys)
-        order = np.argsort(key, kind="stable") if len(keys) > 1 else slice(None)
+        order = np.argsort(key, kind="stable")
         return cls(size, key[order] // count, (key[order] % count).astype(np.int32), np.concatenate(shares)[order])
 
     def between(self, start: float, end: float) -> "Cells":
@@ -75,6 +75,12 @@ class Cells:
         return result.reshape(-1, groups)[: len(times)]
 
 
+def noise_level(expected: Array, watts: Array) -> Array:
+    """How noise varies between readings: what runs near idle is steady, and the rest swings with clocks and timing."""
+    lowest = max(float(np.min(watts)), 1.0)
+    return np.asarray(np.maximum(expected, lowest) - 0.4 * lowest)
+
+
 def _liveliest(watts: Array) -> slice:
     """The stretch of readings that varies most."""
     change = np.append(0, np.cumsum(np.abs(np.diff(watts))))
@@ -98,25 +104,31 @@ def estimate_response(cells: Cells, series: Series, usable: Array) -> Response |
     def misfit(response: Response) -> float:
         if response not in tried:
             design = np.column_stack([near.exposure(times, response, _SEARCH_GROUPS), np.ones(len(times))])
-            power = np.linalg.lstsq(design, watts, rcond=1e-2)[0]
-            tried[response] = float(np.mean(np.abs(watts - design @ power))) + 1e-9
+            weights = np.ones(len(times))
+            for _ in range(3):
+                expected = design @ np.linalg.lstsq(design * weights[:, None], watts * weights, rcond=1e-2)[0]
+                off = np.abs(watts - expected) + 1e-9
+                weights = np.sqrt(np.minimum(1, 2 * off.mean() / off)) / noise_level(expected, watts)
+            tried[response] = float(off.mean())
         return tried[response]
 
-    best = series.response
+    assumed = series.response
     if series.signal == "average_power_w":  # cards before Ampere, and the A100, do not average it
-        best = min(best, INSTANT, key=misfit)
-    # One edge, or a steady hum, fits any response about equally well.
-    if np.mean(np.abs(watts - np.median(watts))) < max(2 * misfit(best), 0.03 * np.mean(watts)):
-        best = min((replace(best, lag_ns=best.lag_ns + n * series.period_ns / 2) for n in (0, 1, 2)), key=misfit)
-        if np.mean(np.abs(watts - np.median(watts))) < max(2 * misfit(best), 0.03 * np.mean(watts)):
-            return None
+        assumed = min(assumed, INSTANT, key=misfit)
+    best = min((replace(assumed, lag_ns=assumed.lag_ns + n * series.period_ns / 2) for n in range(4)), key=misfit)
+    # A steady hum fits any response about equally well.
+    if np.mean(np.abs(watts - np.median(watts))) < max(1.5 * misfit(best), 0.03 * np.mean(watts)):
+        return None
     stride, stretch = series.period_ns / 5, 1.4
-    for _ in range(20):
-        moves = [(0.0, 1.0), (stride, 1), (-stride, 1)]
-        moves += [(best.decay_ns * (1 - factor) / 2, factor) for factor in (stretch, 1 / stretch)]
-        options = [
-            replace(best, lag_ns=best.lag_ns + shift, decay_ns=best.decay_ns * factor) for shift, factor in moves
-        ]
+    for _ in range(24):
+        # Lag and decay trade against each other, so a change of decay is tried with and without one of lag.
+        options = [best, *(replace(best, lag_ns=best.lag_ns + shift) for shift in (stride, -stride))]
+        for factor in stretch, 1 / stretch:
+            decay = best.decay_ns * factor
+            options += [
+                Response(best.lag_ns - part * (decay - best.decay_ns), best.width_ns, decay) for part in (0, 0.5)
+            ]
+            options.append(replace(best, width_ns=max(best.width_ns * factor**2, assumed.width_ns)))
         better = min((each for each in options if each.lag_ns > -series.period_ns / 4), key=misfit)
         if misfit(better) < 0.995 * misfit(best):
             best = better
@@ -124,4 +136,5 @@ def estimate_response(cells: Cells, series: Series, usable: Array) -> Response |
             break
         else:
             stride, stretch = stride / 2, stretch**0.5
-    return best
+    # What was assumed was measured with care, and a search always gains a little by chance.
+    return best if misfit(best) < 0.95 * misfit(assumed) else assumed

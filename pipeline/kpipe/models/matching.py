@@ -120,7 +120,7 @@ class _Judge:
     def distance(self, profile: int, classes: Array, scale: float = 0) -> Array:
         low, high = (log_time(ns[profile]) + scale for ns in (self.profiles.shortest_ns, self.profiles.longest_ns))
         apart = np.maximum(0, np.maximum(low - self.longest[classes], self.shortest[classes] - high))
-        return np.nan_to_num(apart + 0.01 * np.abs(high - self.longest[classes]))
+        return np.asarray(np.nan_to_num(apart + 0.01 * np.abs(high - self.longest[classes])))
 
     def agrees(self, classes: Array, anchor: int, within: float = _SAME_TIME) -> Array:
         apart = np.maximum(self.shortest[classes] - self.longest[anchor], self.shortest[anchor] - self.longest[classes])

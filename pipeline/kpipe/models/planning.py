@@ -153,11 +153,11 @@ def plan(space: Workspace, patterns: list[str], cover: float, most: int, whole_t
     last_seen = np.zeros(len(gain), np.int64)
     last_seen[kind[positions]] = positions
     by_last = np.argsort(-last_seen)
-    latest = last_seen[by_last][min(len(gain) - 1, np.searchsorted(np.cumsum(gain[by_last]), goal))]
+    latest = last_seen[by_last][np.searchsorted(np.cumsum(gain[by_last])[:-1], goal)]
     skip = int(min(latest, max(step[0] if step else 0, positions[0]))) if single else 0
     positions = positions[positions >= skip]
     firsts = np.sort(np.unique(kind[positions], return_index=True)[1])
-    enough = firsts[min(len(firsts) - 1, np.searchsorted(np.cumsum(gain[kind[positions[firsts]]]), goal))]
+    enough = firsts[np.searchsorted(np.cumsum(gain[kind[positions[firsts]]])[:-1], goal)]
     window = positions[positions <= max(positions[enough], skip + (step[1] - 1 if step else 0))]
 
     launches = order[window]

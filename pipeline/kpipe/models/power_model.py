@@ -1,6 +1,7 @@
 """The counter model: a kernel's power above idle is a sum over the parts of the card, each by how busy it is."""
 
 import json
+import math
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,11 @@ class PowerModel:
     limit_w: float
     error: float
     source: str
+
+    def joules(self, work: dict[str, float], peaks: dict[str, float]) -> float:
+        """Above idle, for this work; NaN if too little is known of it or of the card."""
+        busy = busy_seconds(work, peaks)
+        return sum(self.watts[name] * s for name, s in zip(FEATURES, busy, strict=True)) if busy else math.nan
 
 
 @cache

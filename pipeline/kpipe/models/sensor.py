@@ -96,6 +96,10 @@ class Series:
         return cls("energy_j", time, np.append(watts[0], watts), response, period, broken)
 
     @property
+    def is_buffer(self) -> bool:
+        return self.signal == "sampled_power_w"
+
+    @property
     def shortest_span_ns(self) -> float:
         """Anything shorter is mostly edge."""
         return max(8 * self.period_ns, 2 * self.response.width_ns)

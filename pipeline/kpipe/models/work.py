@@ -150,7 +150,7 @@ def assign_work(space: Workspace) -> None:
         ncu_ns=np.array([w.ncu_ns for w in measured], float),
     )
     space.put_records("_shared_work", shared, activity_id=int, pass_id=int, portion=float)
-    rows = [asdict(work) | {"work_id": number} for number, work in enumerate(works)]
+    rows: list[dict[str, Any]] = [asdict(work) | {"work_id": number} for number, work in enumerate(works)]
     for row in rows:
         placed = row["pipe_flops"] or row["flops"] == 0
         row["tensor_flops"] = sum(f for pipe, f in row["pipe_flops"].items() if "tensor" in pipe) if placed else None

@@ -29,6 +29,7 @@ _LABELS = {
     ("grid size", ""): "launch__grid_size",
     ("block size", ""): "launch__block_size",
 }
+_DESCRIPTION = ["kernel name", "process id", "device", "cc", "grid size", "block size"]
 _COUNTS = re.compile(r"\.sum$|^launch__(grid|block|thread)_|^device__|cycles_elapsed\.max$")
 _NOT_A_VALUE = re.compile(r"|-|n/?a|\(!\) *\S+|nan|-?inf|no data|.*[a-z_]{2}.*", re.IGNORECASE)
 
@@ -86,8 +87,8 @@ def _launches(table: Table) -> Iterator[Launch]:
             raise KpipeError(f"line {line} has more cells than the header: a value with a separator lost its quotes")
         identity = cell("id"), cell("process id"), cell("kernel name")
         if identity not in seen:
-            described = map(cell, ["kernel name", "process id", "device", "cc", "grid size", "block size"])
-            seen[identity] = Launch(*described)
+            name, pid, device, cc, grid, block = map(cell, _DESCRIPTION)
+            seen[identity] = Launch(name, pid, device, cc, grid, block)
         if not details:
             if units is None:
                 raise KpipeError(f"line {line}: the row of units below the header is missing")

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import pairwise
 
 from kpipe.errors import Finding, KpipeError
 from kpipe.readers.facts import Card, Facts, bus_address, card_uuid
@@ -144,7 +145,7 @@ def _timestamp(text: str) -> tuple[int, bool] | None:
 
 def _cards_taking_turns(times: list[int], watts: list[float]) -> int:
     """How many cards a log with no card column holds. nvidia-smi prints them in a burst, then sleeps."""
-    gaps = [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
+    gaps = [later - earlier for earlier, later in pairwise(times)]
     for cards in range(2, min(17, len(gaps) // 2 + 1)):
         rounds = [gaps[start : start + cards] for start in range(0, len(gaps) - cards + 1, cards)]
         if sum(each[-1] > 2 * max(each[:-1]) for each in rounds) >= 0.9 * len(rounds):

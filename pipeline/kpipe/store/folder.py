@@ -59,7 +59,7 @@ def is_run(path: Path) -> bool:
     """A run.json of some other program does not make a run."""
     for candidate in path / _COMMIT / MANIFEST, path / MANIFEST:
         with suppress(OSError, ValueError, TypeError):
-            return {"format", "kpipe"} <= json.loads(candidate.read_bytes()).keys()
+            return {"format", "kpipe", "inputs"} <= set(json.loads(candidate.read_bytes()))
     return False
 
 
@@ -96,9 +96,9 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 def check_output(run: Path) -> None:
     """Only a run, an empty folder or nothing at all may be written over."""
-    if run.exists() and not is_run(run):
-        if not run.is_dir() or any(not entry.name.startswith((_STAGING, _COMMIT)) for entry in run.iterdir()):
-            raise KpipeError(f"{run} exists and is not a run, so it is left alone. Choose another folder with -o.")
+    is_empty = run.is_dir() and all(entry.name.startswith((_STAGING, _COMMIT)) for entry in run.iterdir())
+    if run.exists() and not is_empty and not is_run(run):
+        raise KpipeError(f"{run} exists and is not a run, so it is left alone. Choose another folder with -o.")
     for parent in run.absolute().parents:
         if parent.name in ("raw", "tables", "facts") and is_run(parent.parent):
             raise KpipeError(f"{run} is inside the run {parent.parent}. Choose another folder with -o.")

@@ -41,8 +41,17 @@ class Run:
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> "polars.DataFrame":
         """Run DuckDB SQL over the tables. `parameters` fill its ? marks."""
+        import polars
+
         with querying([self]) as connection:
-            return connection.execute(query, list(parameters)).pl()
+            result: Any = connection.sql(query, params=list(parameters) or None)
+            frame = polars.DataFrame(None if result is None else result.to_arrow_table())
+        # A sum of integers arrives as a 128-bit decimal, which does not mix with floats.
+        return frame.with_columns(
+            frame[name].cast(polars.Int64 if kind.scale == 0 and (frame[name].abs() < 2**63).all() else polars.Float64)
+            for name, kind in frame.schema.items()
+            if isinstance(kind, polars.Decimal)
+        )
 
     def table(self, name: str) -> "polars.DataFrame":
         return self.sql(f"FROM {schema.table(name).name}")

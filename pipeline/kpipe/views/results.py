@@ -42,7 +42,7 @@ def readable(value: Any, column: str = "") -> str:
     if isinstance(value, int):
         return str(value) if column.endswith("id") else f"{value:,}"
     if isinstance(value, float | Decimal):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{float(value):.4g}"
+        return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{float(value):.4g}"
     return str(value)
 
 
@@ -62,7 +62,11 @@ def markdown(headings: list[str], rows: list[list[str]], align: str) -> str:
 
 
 def write_csv(result: Connection, out: TextIO) -> None:
-    shown = (lambda v: terminal.printable(v) if isinstance(v, str) else v) if out.isatty() else (lambda v: v)
+    on_screen = out.isatty()
+
+    def shown(value: Any) -> Any:
+        return terminal.printable(value) if on_screen and isinstance(value, str) else value
+
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(for_spreadsheet(column[0]) for column in result.description)
     writer.writerows([shown(for_spreadsheet(value)) for value in row] for row in _batches(result))

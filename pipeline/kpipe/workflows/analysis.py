@@ -143,11 +143,12 @@ def build(
     """Make or remake the run from `files`, and from the inputs and options of the run `source`."""
     with folder.rebuilding(run) as (staging, current):
         earlier = current if source and source.samefile(run) else source and folder.read_manifest(source)
-        if current and current["passes"] and earlier is not current:
+        if current and current["command"] and earlier is not current:
             raise KpipeError(
                 f"{run} holds a capture. To add files to it, run `kpipe analyze {run} FILE…`; else choose another folder."
             )
-        manifest = new_manifest() | (earlier or {}) | {"format": folder.FORMAT, "kpipe": VERSION}
+        manifest: folder.Manifest = new_manifest()
+        manifest |= (earlier or {}) | {"format": folder.FORMAT, "kpipe": VERSION}
         options = _options(manifest["options"], changes)
         known = (current or {}).get("inputs", [])
         findings = [Finding(**finding) for finding in manifest["findings"]]
@@ -190,9 +191,10 @@ def _default_output(files: list[Path]) -> Path:
     for run in folder.default_names(stem):
         if not run.exists():
             return run
-        if folder.is_run(run) and not (manifest := folder.read_manifest(run))["passes"]:
-            if {entry["path"] for entry in manifest["inputs"]} <= {ingest.relative(path, run) for path in files}:
-                return run
+        manifest = folder.read_manifest(run) if folder.is_run(run) else None
+        given = {ingest.relative(path, run) for path in files}
+        if manifest and not manifest["command"] and {entry["path"] for entry in manifest["inputs"]} <= given:
+            return run
     raise AssertionError("the names never end")
 
 

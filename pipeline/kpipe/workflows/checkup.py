@@ -24,7 +24,7 @@ def _analysis() -> str:
     readable = ["SQLite exports", "CSV", "power logs"]
     for name, extension in ("nsys", ".nsys-rep"), ("ncu", ".ncu-rep"):
         try:
-            readable += [extension] * bool(tools.installed(name))  # type: ignore[arg-type]
+            readable += [extension] * bool(tools.installed(name))
         except KpipeError:
             continue
     return f"`kpipe analyze` needs no GPU, and here reads {', '.join(readable)}. `kpipe demo` shows it."

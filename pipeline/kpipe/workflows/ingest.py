@@ -91,7 +91,7 @@ def check_readable(path: Path) -> None:
 
 
 def read_here(tasks: list[Task], jobs: int, report: Callable[[str], None]) -> list[Entry | KpipeError]:
-    results = []
+    results: list[Entry | KpipeError] = []
     with ThreadPoolExecutor(jobs) as pool:
         futures = [pool.submit(attempt, task) for task in tasks]
         try:
