@@ -133,19 +133,7 @@ def calibrate() -> dict[str, Any]:
                 loads.append({"name": load.name, "work": load.work, "seconds": load.seconds, "bursts": bursts})
                 if load.name == "dram_copy":
                     sensor = _bursts(load, SENSOR_S, lambda: chance.uniform(0.005, 0.06), watch)
-        return {
-            "name": device.name,
-            "uuid": device.uuid,
-            "compute_capability": f"{device.attribute(driver.MAJOR)}.{device.attribute(driver.MINOR)}",
-            "sm_count": device.attribute(driver.SM_COUNT),
-            "max_clock_hz": device.attribute(driver.CLOCK_KHZ) * 1e3,
-            "dram_bytes_per_s": device.attribute(driver.MEMORY_CLOCK_KHZ)
-            * 250.0
-            * device.attribute(driver.BUS_WIDTH_BITS),
-            "loads": loads,
-            "sensor_bursts": sensor,
-            "skipped": skipped,
-        }
+        return device.specifications() | {"loads": loads, "sensor_bursts": sensor, "skipped": skipped}
 
 
 if __name__ == "__main__":

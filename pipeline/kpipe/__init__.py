@@ -9,23 +9,33 @@ from kpipe.version import VERSION as __version__
 if TYPE_CHECKING:
     from kpipe.store.run import Run, open
     from kpipe.timing.ranges import annotate
+    from kpipe.timing.timers import measure
     from kpipe.workflows.analysis import analyze
+    from kpipe.workflows.benchmarking import bench
     from kpipe.workflows.calibrating import calibrate
     from kpipe.workflows.capturing import capture
     from kpipe.workflows.checkup import doctor
     from kpipe.workflows.example import demo
+    from kpipe.workflows.metering import Energy, measure_energy
 
-__all__ = ["KpipeError", "Run", "__version__", "analyze", "annotate", "calibrate", "capture", "demo", "doctor", "open"]
+__all__ = [
+    "Energy", "KpipeError", "Run", "__version__", "analyze", "annotate", "bench", "calibrate", "capture", "demo",
+    "doctor", "measure", "measure_energy", "open",
+]  # fmt: skip
 
 # Loaded on first use, so that a workload that only annotates does not pay for DuckDB.
 _HOMES = {
+    "Energy": "workflows.metering",
     "Run": "store.run",
     "analyze": "workflows.analysis",
     "annotate": "timing.ranges",
+    "bench": "workflows.benchmarking",
     "calibrate": "workflows.calibrating",
     "capture": "workflows.capturing",
     "demo": "workflows.example",
     "doctor": "workflows.checkup",
+    "measure": "timing.timers",
+    "measure_energy": "workflows.metering",
     "open": "store.run",
 }
 

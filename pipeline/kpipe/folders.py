@@ -16,5 +16,6 @@ def config_folder() -> Path:
     return _folder("XDG_CONFIG_HOME", ".config")
 
 
-def state_folder() -> Path:
-    return _folder("XDG_STATE_HOME", ".local/state")
+def limit_notes() -> Path:
+    """Holds the original power limit of each card whose limit is changed."""
+    return _folder("XDG_STATE_HOME", ".local/state") / "limits"

@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 import re
-from functools import cache
+from functools import lru_cache
 
 _ANONYMOUS = re.compile(r"(?:<?unnamed>|\(anonymous namespace\))::")
 _CAST = re.compile(r"\([\w: ]+\)(?=-?\d)")
@@ -57,7 +57,7 @@ def plain(name: str) -> str:
     return re.sub(r"\s+", "", re.sub(r"\bfalse\b", "0", re.sub(r"\btrue\b", "1", name)))
 
 
-@cache
+@lru_cache(maxsize=1 << 16)
 def demangle(name: str) -> str:
     """Through the C++ runtime. A name that it cannot read comes back as it is."""
     if not name.startswith("_Z"):

@@ -41,6 +41,10 @@ def scaled(value: float | None, unit: str) -> str:
     return f"{_digits(value)} {unit}"
 
 
+def watts(value: float | None) -> str:
+    return scaled(value, "W")
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN

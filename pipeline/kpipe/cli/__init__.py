@@ -7,15 +7,17 @@ from typing import Annotated
 
 import typer
 
-from kpipe.cli import analyze, calibrate, capture, demo, doctor, show, sql, tables
+from kpipe.cli import analyze, bench, calibrate, capture, demo, doctor, shared, show, sql, tables
 from kpipe.errors import KpipeError
+from kpipe.folders import limit_notes
 from kpipe.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 # Options after the workload's name are the workload's.
-app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
+app.command(cls=shared.ListsCommand, context_settings={"allow_interspersed_args": False})(capture.capture)
 for command in analyze.analyze, sql.sql, show.show, tables.tables, doctor.doctor, calibrate.calibrate, demo.demo:
     app.command()(command)
+app.command(cls=shared.ListsCommand)(bench.bench)
 
 
 def _version(asked: bool) -> None:
@@ -32,6 +34,12 @@ def _root(
 
     Start with `kpipe demo`, which needs no GPU.
     """
+    if any(limit_notes().glob("GPU-*")):
+        from kpipe.device import limits
+        from kpipe.views.progress import say
+
+        for message in limits.left_changed():
+            say(f"warning: {message}")
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
 """Arguments and options that several commands take."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+from typer.core import TyperCommand
 
 
 class Format(StrEnum):
@@ -43,3 +45,36 @@ Gpus = Annotated[
     str | None,
     Option(metavar="LIST", help="Cards by nvidia-smi's index or UUID, with commas; by default those that CUDA sees."),
 ]
+PowerLimits = Annotated[
+    list[str] | None,
+    Option(metavar="WATTS...", help="Run at each of these power limits, then restore the card's. It takes root."),
+]
+
+_WATTS = r"\d+(\.\d+)?[wW]?"
+
+
+def watts(words: list[str] | None) -> list[float]:
+    limits = [part.strip() for word in words or [] for part in word.split(",")]
+    if not all(re.fullmatch(_WATTS, limit) for limit in limits):
+        raise BadParameter("write watts, as in --power-limits 700 500 300")
+    return [float(limit.rstrip("wW")) for limit in limits]
+
+
+class ListsCommand(TyperCommand):
+    """Lets an option whose metavar ends in "..." take several words, which Click cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [each for each in self.params if each.opts[0].startswith("-")]
+        with_value = {flag for each in options if not getattr(each, "is_flag", False) for flag in each.opts}
+        lists = {flag for each in options if (each.metavar or "").endswith("...") for flag in each.opts}
+        takes_arguments = len(options) < len(self.params)
+        words, flag, rest = [], "", iter(args)
+        for word in rest:
+            if word.startswith("-") and word != "--":
+                flag = word.partition("=")[0]
+                words += [word, *([value] if word in with_value and (value := next(rest, None)) is not None else [])]
+            elif flag in lists and (re.fullmatch(_WATTS, word) if takes_arguments else word != "--"):
+                words += [flag, word]
+            else:
+                words += [word, *rest]
+        return super().parse_args(ctx, words)

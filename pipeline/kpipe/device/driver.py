@@ -71,6 +71,18 @@ class Device:
         call("cuDeviceGetUuid", raw, self.handle)
         return f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
+    def specifications(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "uuid": self.uuid,
+            "compute_capability": f"{self.attribute(MAJOR)}.{self.attribute(MINOR)}",
+            "sm_count": self.attribute(SM_COUNT),
+            "max_clock_hz": self.attribute(CLOCK_KHZ) * 1e3,
+            # kHz × 2 transfers a cycle × bits ÷ 8
+            "dram_bytes_per_s": self.attribute(MEMORY_CLOCK_KHZ) * 250.0 * self.attribute(BUS_WIDTH_BITS),
+            "l2_bytes": self.attribute(L2_BYTES),
+        }
+
     @property
     def in_use(self) -> bool:
         """Whether this process has a primary context on the card."""
@@ -129,6 +141,16 @@ class Stopwatch:
 
     def stop(self) -> None:
         call("cuEventRecord", self.events[1], None)
+
+    def stop_after_every_stream(self) -> None:
+        """The default stream does not wait for the streams that frameworks make."""
+        if hasattr(_library(), "cuCtxRecordEvent"):  # from CUDA 12.5
+            context = c_void_p()
+            call("cuCtxGetCurrent", byref(context))
+            call("cuCtxRecordEvent", context, self.events[1])
+        else:
+            synchronize()
+            self.stop()
 
     def milliseconds(self) -> float:
         elapsed = c_float()

@@ -8,6 +8,8 @@ import pynvml
 
 from kpipe.errors import KpipeError
 
+POWER_CAPPED = 0x4 | 0x80  # of clock_events: the software cap, and the hardware power brake
+
 _INSTANT_POWER_FIELD = 186
 _ABSENT = {
     pynvml.NVML_ERROR_NOT_SUPPORTED,

@@ -37,7 +37,7 @@ def explained(text: str, fallback: str, where: Environment, workload: Sequence[s
         return Verdict(False, f"{fallback}: {last}" if last else f"{fallback}.", "unrecognised", "Run `kpipe doctor`.")
     cause, remedy = found.cause, found.remedy
     if found.code == "counters_denied" and where.reload_pending:
-        remedy = "/etc/modprobe.d already opens them, but the driver was loaded before that: rebuild the initramfs and reboot."
+        remedy = "/etc/modprobe.d opens them, but the driver was loaded before that: rebuild the initramfs and reboot."
     if found.code == "counters_busy" and where.dcgm_running:
         cause += " DCGM is running here."
     return Verdict(False, cause, found.code, remedy)

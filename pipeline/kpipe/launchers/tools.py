@@ -16,7 +16,7 @@ from kpipe.errors import KpipeError
 
 Name = Literal["nsys", "ncu"]
 
-PRODUCTS = {"nsys": "Nsight Systems", "ncu": "Nsight Compute"}
+PRODUCTS: dict[Name, str] = {"nsys": "Nsight Systems", "ncu": "Nsight Compute"}
 INSTALL_ROOTS = ["/opt/nvidia", "/usr/local", "/usr/local/cuda*", "/opt/cuda", "/usr/lib", "/usr/lib/*-linux-gnu"]
 _IN_A_ROOT = {
     "nsys": [

@@ -143,7 +143,8 @@ FROM _profiles LEFT JOIN resolved USING (profile_id) ORDER BY profile_id
 
 @model(
     needs="",
-    makes="_cards _sources _processes _activities _waits _ranges _marks _names _kernel_sums _profiled _counters _power",
+    makes="_cards _sources _processes _activities _waits _ranges _marks _names _kernel_sums _profiled _counters _power"
+    " _benchmarks",
 )
 def assemble(space: Workspace) -> None:
     _drop_repeats(space)
@@ -200,6 +201,7 @@ def assemble(space: Workspace) -> None:
     _union(space, "ranges", lambda n, before: f"file_row_number + {before} AS range_id, {rest} {moved(n, *times[:2])}")
     _union(space, "waits", lambda n, _: f"{rest} {moved(n, *times[:2])}")
     _union(space, "marks", lambda n, _: f"{rest} {moved(n, 'time_ns')}")
+    _union(space, "benchmarks", lambda n, before: f"file_row_number + {before} AS position, {gpu(n)}, {rest_on_card}")
     _union(space, "kernel_sums", lambda n, _: rest)
     _union(space, "power", lambda n, _: f"{n} AS source, {gpu(n)}, {rest_on_card}")
     _union(

@@ -67,6 +67,8 @@ def unify(sources: list[Facts], findings: list[Finding]) -> list[Gpu]:
         if card.ordinal is not None or card.bus is None or not sources[number].rows("activities"):
             place(number, index, next((gpu for gpu in gpus if _same(gpu, card, sources[number].host)), None))
     gpus.sort(key=lambda gpu: (gpu.host or "", gpu.card.bus or "", gpu.card.ordinal or 0))
+    for number, index, card in cards_of("benchmarks"):
+        place(number, index, next((gpu for gpu in gpus if _same(gpu, card, None)), None))
     traced = any(facts.rows("activities") for facts in sources)
 
     for number, index, card in cards_of("power"):

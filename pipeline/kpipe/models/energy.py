@@ -9,8 +9,7 @@ from kpipe import units
 from kpipe.errors import Finding
 from kpipe.models import energy_fit, energy_total, power_model
 from kpipe.models.ceilings import calibration_for
-from kpipe.models.energy_fit import Z90
-from kpipe.models.sensor import Response, Series
+from kpipe.models.sensor import Z90, Response, Series
 from kpipe.models.workspace import NONE, Array, Workspace, model
 
 _MAX_GROUPS = 400  # kernels beyond these, the least in time, share one unknown
@@ -48,7 +47,7 @@ def _activities(
         order = np.argsort(columns[1], kind="stable")
         columns = [column[order] for column in columns]
     ids, start, end, share, idle_before, identity, work, moved = columns
-    group = np.searchsorted(np.sort(np.unique(identity)), identity)
+    group: Array = np.searchsorted(np.sort(np.unique(identity)), identity)
     rank = np.argsort(np.argsort(-np.bincount(group, share), kind="stable")).clip(max=_MAX_GROUPS - 1)
     group = rank.astype(np.int32)[group]
 
@@ -76,7 +75,8 @@ def _not_alone(space: Workspace, gpu: int, start: int, end: int) -> Finding | No
         f" {readings} = 'compute_processes'"
     )[0]
     if others := max(before or 0, (during or 0) - traced):
-        message = f"{units.count(round(others + 0.4), 'process')} outside the trace held the card, and the joules include whatever they did."
+        who = units.count(round(others + 0.4), "process")
+        message = f"{who} outside the trace held the card, and the joules include whatever they did."
         return Finding("card_shared", "warning", message, _WHEN_FREE, gpu)
     return None
 
@@ -137,7 +137,9 @@ def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], resul
     # NVML may hide other processes, as in a container, but their power shows.
     resting_w = max(2 * power.idle_w, (0.4 if company else 0.55) * power.limit_w)
     if (company or limit_w) and (found.idle_w or 0) > resting_w:
-        message = f"The card drew {units.scaled(found.idle_w, 'W')} while the traced program left it idle, so its energy is unknown."
+        message = (
+            f"The card drew {units.watts(found.idle_w)} while the workload left it idle, so its energy is unknown."
+        )
         space.findings.append(Finding("card_busy_elsewhere", "warning", message, _WHEN_FREE, gpu))
         return {}
     results["energy_j"][ids], results["idle_before_j"][ids] = found.energy_j, found.idle_before_j

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kpipe.models.exposure import Cells, estimate_response, noise_level
-from kpipe.models.sensor import MS, Response, Series
+from kpipe.models.sensor import MS, Z90, Response, Series
 from kpipe.models.workspace import Array
 
 MEASURED, FITTED, MODELLED, TIME_SHARE = range(4)  # strongest first; queries/macros.sql names them
-Z90 = 1.645
 
 _MAX_SAMPLES = 24_000  # beyond this the model's error dominates, not the noise
 _AWAKE_NS = 300 * MS  # clocks, and so idle power, can drop when the card has had no work for longer
@@ -184,7 +183,7 @@ class _Fit:
         self.evidence = _evidence(design, self.watts, self.mean, self.wide)
 
     def decided_by_readings(self, doubt_ns: float) -> tuple[Array, Array]:
-        """Which powers the readings give by themselves, and how far those move if the sensor's timing is this far off."""
+        """Which powers the readings alone give, and how far those move if the sensor's timing is this far off."""
         alone, error = self.evidence.posterior(self.mean, self.wide)
         tolerance = _FITTED_WITHIN / Z90 * np.maximum(alone, 0.5 * self.prior.limit_w)
         timing_error = np.zeros(self.groups + 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from kpipe import units
 from kpipe.errors import Finding
-from kpipe.models.sensor import PREFERENCE, Series
+from kpipe.models.sensor import PREFERENCE, Z90, Series
 from kpipe.models.workspace import Array, Workspace
 
 _MOST_MISSING = 0.1
@@ -74,7 +74,7 @@ def best_total(every: list[Series], start: int, end: int, gpu: int, findings: li
         findings.append(Finding("power_gap", "warning", message, "The error bars allow for it.", gpu))
     elif span < total.series.measurable_ns:
         message = f"The span, {units.duration(span)}, is short for this sensor: the total is good to about "
-        message += f"±{units.percent(1.645 * total.error_j / total.joules)}."
+        message += f"±{units.percent(Z90 * total.error_j / total.joules)}."
         findings.append(Finding("short_for_sensor", "info", message, "Repeat the work for longer.", gpu))
 
     # Only the counter and the sample buffer see all of the time, and so can be held against each other.

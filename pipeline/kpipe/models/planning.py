@@ -124,7 +124,7 @@ def _one_card_for_all(space: Workspace) -> tuple[int, int] | None:
 def plan(space: Workspace, patterns: list[str], cover: float, most: int, whole_trace: bool) -> Plan | None:
     """None when there is nothing to profile. `whole_trace` says that the trace began with the program."""
     kernels = space.records(
-        "FROM _labels WHERE kernel_id IN (SELECT kernel_id FROM _activities POSITIONAL JOIN _attribution WHERE selected)"
+        "FROM _labels SEMI JOIN (FROM _activities POSITIONAL JOIN _attribution WHERE selected) USING (kernel_id)"
     )
     if not kernels:
         return None
@@ -172,7 +172,7 @@ def plan(space: Workspace, patterns: list[str], cover: float, most: int, whole_t
         skip=skip,
         launches=ids[launches[picked]].tolist(),
         cover=float(gain[np.unique(kind[window[picked]])].sum()),
-        step=step and step[1],
+        step=step[1] if step and step[1] > 1 else None,
         first_ns=int(start[launches[picked]].min()),
         last_ns=int(start[launches[picked]].max()),
         device=card and card[1],

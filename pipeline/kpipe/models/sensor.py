@@ -7,6 +7,7 @@ import numpy as np
 from kpipe.models.workspace import Array
 
 MS = 1e6
+Z90 = 1.645  # standard errors to each end of a 90% interval
 
 
 @dataclass(frozen=True)

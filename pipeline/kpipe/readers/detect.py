@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kpipe.errors import KpipeError
 from kpipe.options import Options
-from kpipe.readers import ncu_csv, ncu_rep, nsys_csv, nsys_export, nsys_rep, nsys_sqlite, power_log
+from kpipe.readers import bench_log, ncu_csv, ncu_rep, nsys_csv, nsys_export, nsys_rep, nsys_sqlite, power_log
 from kpipe.readers.facts import Facts
 from kpipe.readers.text import MAX_BYTES, Text, decode
 
@@ -89,6 +89,8 @@ def _read(path: Path, facts: Facts, options: Options, scratch: Path, memory_limi
         return nsys_sqlite.read(path, facts, scratch, memory_limit)
     if head.startswith(ncu_rep.MAGIC):
         return ncu_rep.read(path, facts, scratch)
+    if head.startswith(bench_log.MAGIC):
+        return bench_log.read(path, facts)
     for pattern, cause in _FOREIGN.items():
         if re.match(pattern, head):
             raise KpipeError(cause)

@@ -46,6 +46,12 @@ SCHEMAS = {
         "counters": {"profile": _I32, "metric": _TEXT, "value": _REAL, "unit": _TEXT},
         # In the order they were logged, on the clock that Facts.power_clock names.
         "power": {"card": _I32, "time_ns": _I64, "signal": _TEXT, "value": _REAL},
+        "benchmarks": {
+            "card": _I32, "rank": _I32, **dict.fromkeys(["operator", "dtype", "shape", "status", "error"], _TEXT),
+            **dict.fromkeys(["requested_limit_w", "power_limit_w", "flops", "bytes", "latency_ns", "clock_hz"], _REAL),
+            **dict.fromkeys(["power_w", "energy_j", "energy_low_j", "energy_high_j"], _REAL),
+            "power_capped": _FLAG, "graphed": _FLAG,
+        },
     }.items()
 }  # fmt: skip
 
@@ -77,7 +83,7 @@ class Process:
 @dataclass
 class Facts:
     folder: Path
-    kind: Literal["trace", "summary", "counters", "power"] = "trace"
+    kind: Literal["trace", "summary", "counters", "power", "benchmarks"] = "trace"
     label: str = ""  # the input's file name, for messages
     version: int = VERSION
     tool_version: str | None = None

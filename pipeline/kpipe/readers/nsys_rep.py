@@ -83,5 +83,5 @@ def export(path: Path, scratch: Path) -> Path:
     else:
         cause = f"nsys {nsys.version} cannot export it ({_last_line(result)}). It is damaged, or from a newer nsys"
     raise KpipeError(
-        f"{cause}. Where it was made, `nsys export --type sqlite REPORT` gives a .sqlite file that kpipe reads as it is."
+        f"{cause}. Where it was made, `nsys export --type sqlite REPORT` gives a .sqlite file that kpipe reads."
     )

@@ -135,7 +135,7 @@ def autograd_threads(export: Export) -> list[int]:
 
 
 def warnings(export: Export, working: list[int]) -> list[Finding]:
-    """nsys's warnings and errors, once each. Helper processes that never use the GPU raise several as a matter of course."""
+    """nsys's warnings and errors, once each. Helper processes that never use the GPU always raise several."""
     if not export.has("DIAGNOSTIC_EVENT", "severity", "text", "globalPid"):
         return []
     texts: dict[str, str] = {}

@@ -38,7 +38,7 @@ class Numbers:
     """Reads the numbers of one file."""
 
     def __init__(self, tokens: Iterable[str], chosen: str | None = None, *, grouping: bool = True) -> None:
-        """`grouping` is False for a tool that never groups digits: a lone mark is then decimal unless shown not to be."""
+        """`grouping` is False for a tool that never groups digits: a lone mark is then taken as decimal."""
         self._groups: set[str] = set()  # the marks seen to group digits
         self._decimals: set[str] = set()
         self._ungrouped = not grouping

@@ -253,7 +253,7 @@ def _read_records(
     named = any(name in record for _, record in records[:1] for name in ("uuid", "gpu_uuid", "index", "pci.bus_id"))
     turns = 1 if named else _cards_taking_turns(times, watts)
     if turns > 1:
-        message = f"{facts.label} names no card; its rows come in rounds of {turns}, so they were read as cards 0 to {turns - 1}."
+        message = f"{facts.label} names no card; its rows come in rounds, and were read as cards 0 to {turns - 1}."
         facts.findings.append(Finding("power_cards_inferred", "info", message, "Add `uuid` to --query-gpu."))
 
     log, by_card = _Log(), dict[int, list[int]]()

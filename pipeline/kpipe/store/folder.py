@@ -12,10 +12,12 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from kpipe.errors import KpipeError
+from kpipe.version import VERSION
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -24,6 +26,21 @@ _COMMIT = ".commit"
 _STAGING = ".staging-"
 
 Manifest = dict[str, Any]
+
+
+def new_manifest() -> Manifest:
+    return {
+        "format": FORMAT,
+        "kpipe": VERSION,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "status": "complete",
+        "command": None,
+        "options": {},
+        "tools": {},
+        "inputs": [],
+        "passes": [],
+        "findings": [],
+    }
 
 
 @contextmanager

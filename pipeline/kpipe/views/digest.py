@@ -36,7 +36,8 @@ def phase_tree(connection: Connection, most: int) -> tuple[list[dict[str, Any]],
     """The weightiest phases of the first rank that has any, parents before children, and how many it has in all."""
     rows = records(
         connection,
-        "SELECT *, count(*) OVER () AS phases FROM phases WHERE rank = (SELECT arg_min(rank, (busy_ns = 0, rank)) FROM phases)"
+        "SELECT *, count(*) OVER () AS phases FROM phases"
+        " WHERE rank = (SELECT arg_min(rank, (busy_ns = 0, rank)) FROM phases)"
         " ORDER BY busy_ns + replayed_ns DESC, depth, host_ns DESC LIMIT ?",
         most,
     )

@@ -15,10 +15,13 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def status() -> Iterator[Callable[[str], None]]:
-    """A line with a spinner and the elapsed time, on a terminal only. Call what this yields to change its text."""
+def status(every_line: bool = False) -> Iterator[Callable[[str], None]]:
+    """A line with a spinner and the elapsed time, on a terminal only. Call what this yields to change its text.
+
+    With `every_line`, what is no terminal gets each text as a line of its own.
+    """
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield say if every_line else lambda _: None
         return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn

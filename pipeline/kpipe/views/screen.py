@@ -1,49 +1,15 @@
 """The one screen that a command ends with."""
 
 import shlex
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from kpipe import units
 from kpipe.store.run import Run, querying, records
-from kpipe.views import digest, terminal
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from kpipe.views import benchmarks, digest, terminal
+from kpipe.views.columns import ENERGY, Column, Row, figure, joules, print_columns, text
 
 MOST_CARDS, MOST_PHASES, MOST_KERNELS, MOST_FINDINGS = 8, 10, 10, 8
 
-Row = dict[str, Any]
-# A heading, its side, the field that must be known of some row for it to show, and its text.
-Column = tuple[str, str, str, Callable[[Row], str]]
-
-
-def joules(row: Row) -> str:
-    """With the wider side of its 90% interval."""
-    if not row["energy_j"] or row["energy_high_j"] is None:
-        return units.scaled(row["energy_j"], "J")
-    margin = max(row["energy_high_j"] / row["energy_j"] - 1, 1 - row["energy_low_j"] / row["energy_j"])
-    return f"{units.scaled(row['energy_j'], 'J')} ±{max(0.01, margin):.0%}"
-
-
-def text(heading: str, field: str, side: str = "l") -> Column:
-    return heading, side, field, lambda row: units.UNKNOWN if row[field] is None else str(row[field])
-
-
-def figure(heading: str, field: str, form: Callable[[Any], str]) -> Column:
-    return heading, "r", field, lambda row: units.UNKNOWN if row[field] is None else form(row[field])
-
-
-def print_columns(out: "Console", rows: list[Row], columns: list[Column]) -> None:
-    shown = [column for column in columns if any(row[column[2]] is not None for row in rows)]
-    if shown:
-        out.print()
-        cells = [[column[3](row) for column in shown] for row in rows]
-        terminal.print_grid(out, [column[0] for column in shown], cells, "".join(column[1] for column in shown))
-
-
 _COUNT = "{:,}".format
-_ENERGY: Column = ("Energy", "r", "energy_j", joules)
 _CARDS = [
     text("GPU", "gpu", "r"),
     text("Host", "host"),
@@ -51,8 +17,8 @@ _CARDS = [
     figure("Span", "span_ns", units.duration),
     figure("Busy", "busy_ns", units.duration),
     figure("Idle", "idle_ns", units.duration),
-    _ENERGY,
-    figure("Power", "mean_power_w", lambda watts: units.scaled(watts, "W")),
+    ENERGY,
+    figure("Power", "mean_power_w", units.watts),
 ]
 _PHASES: list[Column] = [
     ("Phase", "l", "text", lambda row: "  " * row["level"] + row["text"]),
@@ -62,7 +28,7 @@ _PHASES: list[Column] = [
     figure("Busy", "busy_ns", units.duration),
     figure("Idle", "idle_ns", units.duration),
     figure("Of peak", "peak_utilisation", units.percent),
-    _ENERGY,
+    ENERGY,
     figure("Per item", "energy_per_item_j", lambda value: units.scaled(value, "J")),
     text("Method", "energy_method"),
 ]
@@ -73,7 +39,7 @@ _KERNELS = [
     figure("Headroom", "headroom_ns", units.duration),
     figure("Of roof", "efficiency", units.percent),
     text("Bound", "bound"),
-    _ENERGY,
+    ENERGY,
     text("Method", "method"),
 ]
 
@@ -97,7 +63,9 @@ def _card_lines(card: Row) -> list[str]:
 
 
 def _next_command(run: Run, cards: list[Row], kernels: list[Row]) -> str:
-    if any(row["headroom_ns"] is not None for row in kernels):
+    if run.manifest.get("sweep"):
+        query = "select operator, shape, power_limit_w, latency_ns, energy_j from benchmarks"
+    elif any(row["headroom_ns"] is not None for row in kernels):
         query = "select label, launches, duration_ns, bound, efficiency from roofline limit 10"
     elif any(card["energy_j"] for card in cards):
         query = "select label, energy_j, power_w, method from energy limit 10"
@@ -133,6 +101,9 @@ def show(run: Run) -> None:
     rest(phase_count, len(phases), "phases")
     print_columns(out, kernels[:MOST_KERNELS], _KERNELS)
     rest(len(kernels), MOST_KERNELS, "kernels")
+    if run.manifest.get("sweep"):
+        with querying([run]) as connection:
+            benchmarks.show(out, connection)
     out.print()
     out.file.flush()
 

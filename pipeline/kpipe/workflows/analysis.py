@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from kpipe.views import progress
 from kpipe.workflows import ingest
 
 StrPath = str | os.PathLike[str]
-_RECORDINGS = ("*.nsys-rep", "*.qdstrm", "*.ncu-rep", "power*.csv")
+_RECORDINGS = ("*.nsys-rep", "*.qdstrm", "*.ncu-rep", "power*.csv", "benchmarks*.jsonl")
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,9 @@ class Resources:
     on_stage: Callable[[str], None] = field(default=lambda _: None)
 
 
-def listed(values: str | Iterable[Any] | None) -> list[str]:
-    return [values] if isinstance(values, str) else [str(value) for value in values or ()]
+def listed(values: str | Iterable[Any] | None, separator: str | None = None) -> list[str]:
+    texts = [values] if isinstance(values, str) else [str(value) for value in values or ()]
+    return [part.strip() for text in texts for part in text.split(separator)] if separator else texts
 
 
 def option_changes(
@@ -73,7 +73,7 @@ def option_changes(
         "ranges": listed(ranges) or None,
         "start_ns": None if start is None else units.parse_time_ns(start, "--start"),
         "end_ns": None if end is None else units.parse_time_ns(end, "--end"),
-        "gpus": [name.strip() for each in listed(gpus) for name in each.split(",")] or None,
+        "gpus": listed(gpus, ",") or None,
         "dtype": dtype,
         "causal": causal,
         "peaks": peaks and calibrations.read_peaks(Path(peaks), ceilings.ROOFS),
@@ -83,21 +83,6 @@ def option_changes(
         "number_format": number_format,
     }
     return {name: value for name, value in given.items() if value is not None}
-
-
-def new_manifest() -> folder.Manifest:
-    return {
-        "format": folder.FORMAT,
-        "kpipe": VERSION,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "status": "complete",
-        "command": None,
-        "options": {},
-        "tools": {},
-        "inputs": [],
-        "passes": [],
-        "findings": [],
-    }
 
 
 def _recordings(run: Path) -> list[Path]:
@@ -145,9 +130,9 @@ def build(
         earlier = current if source and source.samefile(run) else source and folder.read_manifest(source)
         if current and current["command"] and earlier is not current:
             raise KpipeError(
-                f"{run} holds a capture. To add files to it, run `kpipe analyze {run} FILE…`; else choose another folder."
+                f"{run} holds a capture. Add files with `kpipe analyze {run} FILE…`, or choose another folder."
             )
-        manifest: folder.Manifest = new_manifest()
+        manifest: folder.Manifest = folder.new_manifest()
         manifest |= (earlier or {}) | {"format": folder.FORMAT, "kpipe": VERSION}
         options = _options(manifest["options"], changes)
         known = (current or {}).get("inputs", [])

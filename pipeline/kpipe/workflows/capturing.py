@@ -61,7 +61,7 @@ def settings(
     **analysis_options: Any,
 ) -> recording.Settings:
     words = shlex.split(command) if isinstance(command, str) else listed(command)
-    required = [part.strip() for each in listed(require) for part in each.split(",")]
+    required = listed(require, ",")
     if not words:
         raise KpipeError("give the command to capture, as in `kpipe capture -- python bench.py`")
     if unknown := set(required) - set(_PARTS):

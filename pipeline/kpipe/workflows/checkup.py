@@ -22,9 +22,9 @@ def _cards() -> tuple[list[dict[str, Any]], str | None]:
 
 def _analysis() -> str:
     readable = ["SQLite exports", "CSV", "power logs"]
-    for name, extension in ("nsys", ".nsys-rep"), ("ncu", ".ncu-rep"):
+    for name in tools.PRODUCTS:
         try:
-            readable += [extension] * bool(tools.installed(name))
+            readable += [f".{name}-rep"] * bool(tools.installed(name))
         except KpipeError:
             continue
     return f"`kpipe analyze` needs no GPU, and here reads {', '.join(readable)}. `kpipe demo` shows it."
@@ -41,7 +41,7 @@ def doctor() -> dict[str, Any]:
         "power_limit": probes.power_limit,
     }
     with ThreadPoolExecutor() as pool:
-        futures = {name: pool.submit(check, where) for name, check in checks.items()}  # type: ignore[arg-type]
+        futures = {name: pool.submit(check, where) for name, check in checks.items()}
     verdicts = {name: future.result() for name, future in futures.items()}
     if verdicts["trace"].available and not cards and verdicts["counters"].code == "no_driver":
         detail = f"There is no GPU here, so {verdicts['trace'].detail} would record only NVTX ranges."

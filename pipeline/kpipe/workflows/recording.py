@@ -134,7 +134,7 @@ class Capture:
         self.path = settings.output or shared_name or default_output(settings.name)
         self.raw = self.path / "raw"
         self.suffix = f"-rank{self.rank.number}" if self.rank else ""
-        self.manifest: folder.Manifest = analysis.new_manifest()
+        self.manifest: folder.Manifest = folder.new_manifest()
         self.manifest |= {
             "command": settings.command,
             "status": "recording",

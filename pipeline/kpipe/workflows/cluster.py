@@ -1,0 +1,47 @@
+"""Reads a run's inputs on a Dask cluster whose workers see the same folders."""
+
+from collections.abc import Callable
+
+from kpipe.errors import KpipeError
+from kpipe.version import VERSION
+from kpipe.workflows import ingest
+
+_CONNECT_S = 15
+
+
+def _attempt(task: ingest.Task, version: str) -> ingest.Entry | KpipeError:
+    """What concerns one input is returned. What concerns the worker is raised, and stops the analysis."""
+    if version != VERSION:
+        raise KpipeError(f"a worker has kpipe {VERSION}, and this machine {version}. Install the same on all.")
+    for path in task.path, task.staging:
+        if not path.exists():
+            raise KpipeError(f"a worker cannot see {path}. The inputs and the run must be in a folder that all share.")
+    return ingest.attempt(task)
+
+
+def read_there(
+    tasks: list[ingest.Task], address: str, report: Callable[[str], None]
+) -> list[ingest.Entry | KpipeError]:
+    """The scheduler runs a lost worker's tasks again elsewhere."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise KpipeError("--scheduler needs kpipe's dask extra: `pip install distributed`") from error
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise KpipeError(f"no Dask scheduler answers at {address}: {error}") from error
+
+    with client:
+        report("waiting for the cluster's workers")
+        futures = [client.submit(_attempt, task, VERSION, pure=False) for task in tasks]
+        results: list[ingest.Entry | KpipeError] = []
+        for task, future in zip(tasks, futures, strict=True):
+            try:
+                results.append(future.result())
+            except distributed.KilledWorker:
+                results.append(KpipeError(f"{task.path}: every worker that tried to read it died"))
+            except (ImportError, distributed.CancelledError) as error:
+                raise KpipeError(f"the cluster at {address} failed: {error}") from error
+            report(f"the cluster has read {len(results)} of {len(tasks)} inputs")
+        return results

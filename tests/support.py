@@ -1,0 +1,66 @@
+"""What many tests share: running kpipe, reading a run, and the reasons to skip."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from kpipe.launchers import tools
+from kpipe.store.run import Run, querying, records
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+# Larger recordings, and other people's files, which the repository does not hold.
+REFERENCE = Path(os.environ.get("KPIPE_TEST_REFERENCE", ROOT.parent / "shared"))
+RECORDINGS, PUBLIC = REFERENCE / "recordings", REFERENCE / "public"
+KPIPE = [sys.executable, "-m", "kpipe"]
+
+needs_nsys = pytest.mark.skipif(not tools.installed("nsys"), reason="nsys is not installed")
+needs_ncu = pytest.mark.skipif(not tools.installed("ncu"), reason="ncu is not installed")
+needs_reference = pytest.mark.skipif(not RECORDINGS.exists(), reason="the reference recordings are not here")
+
+
+def cli(*arguments, status=0, env=None, **options):
+    """Run kpipe as a user would. No command may end in a traceback."""
+    options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
+    result = subprocess.run(
+        [*KPIPE, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
+    assert "Traceback" not in result.stderr, result.stderr
+    assert status is None or result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def rows(run, query, *parameters):
+    with querying([run if isinstance(run, Run) else Run(run)]) as connection:
+        return records(connection, query, *parameters)
+
+
+def row(run, query, *parameters):
+    (only,) = rows(run, query, *parameters)
+    return only
+
+
+def value(run, query, *parameters):
+    (only,) = row(run, query, *parameters).values()
+    return only
+
+
+def mapping(run, query, *parameters):
+    """The first column as keys of the second, or of a tuple of the rest."""
+    found = [list(each.values()) for each in rows(run, query, *parameters)]
+    return {each[0]: each[1] if len(each) == 2 else tuple(each[1:]) for each in found}
+
+
+def findings(run):
+    return mapping(run, "SELECT code, message || ' ' || remedy FROM findings")
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
