@@ -54,6 +54,10 @@ def capture(
     ncu_args: Annotated[
         list[str] | None, Option("--ncu-arg", metavar="ARG", help="One argument for ncu. Repeatable.")
     ] = None,
+    on: Annotated[
+        str | None, Option(metavar="ssh://HOST", help="Send this folder there, capture, and bring the run back.")
+    ] = None,
+    power_limits: shared.PowerLimits = None,
     report: shared.Report = True,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the commands, and run nothing.")] = False,
 ) -> None:
@@ -63,21 +67,22 @@ def capture(
 
     Example: kpipe capture --range step -- python train.py
     """
-    arguments = {name: value for name, value in locals().items() if name not in ("dry_run", "report")}
+    arguments = {name: value for name, value in locals().items() if name != "dry_run"}
     from kpipe.views import screen
-    from kpipe.workflows import capturing, recording
+    from kpipe.workflows import capturing
 
     for name in "nsys_args", "ncu_args":  # "--set full" is meant as two
         arguments[name] = [
             w for each in arguments[name] or [] for w in (shlex.split(each) if _has_value(each) else [each])
         ]
+    arguments["power_limits"] = shared.watts(power_limits)
     settings = capturing.settings(**arguments)
     if dry_run:
-        print(*recording.dry_run(settings), sep="\n")
+        print(*capturing.dry_run(settings), sep="\n")
         return
-    result = capturing.capture_here(settings)
-    if result.run:
-        screen.show(result.run)
+    for result in capturing.captures(settings):
+        if result.run:
+            screen.show(result.run)
     raise Exit(result.exit_status)
 
 

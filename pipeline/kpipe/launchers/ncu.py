@@ -1,7 +1,8 @@
-"""The command line of the ncu pass."""
+"""The ncu pass: its command line, and how far it has come."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kpipe.errors import KpipeError
@@ -9,6 +10,7 @@ from kpipe.launchers.nsys import flags_in, output_name
 from kpipe.launchers.tools import Tool
 
 SECONDS_A_LAUNCH = 0.3  # measured on an H200 with these metrics
+STALL_S = 120
 _SHORT = {"-k": "--kernel-name", "-c": "--launch-count", "-s": "--launch-skip", "-o": "--export"}
 _FILTERS = {"--kernel-name", "--kernel-id", "--launch-count", "--launch-skip", "--launch-skip-before-match"}
 _FILTERS |= {"--nvtx-include", "--nvtx-exclude", "--range-filter", "--filter-mode"}
@@ -109,3 +111,29 @@ def command(ncu: Tool, output: Path, wanted: Sequence[str], filters: Arguments, 
             rest.append(word)
     kept = [each for each in settings if each[0] not in own and (each[0] not in _OPTIONAL or each[0] in ncu.flags())]
     return [str(ncu.path), *(word for each in kept for word in each), "--metrics", ",".join(wanted), *rest]
+
+
+class Watch:
+    """Follows ncu's log, and says when to stop it. The budget starts with the first profile, after any set-up."""
+
+    def __init__(self, log: Path, launches: int | None, reached_s: float, budget_s: float, show: Callable[[str], None]):
+        self._log, self._budget_s, self._show = log, budget_s, show
+        self._total = f" of {launches}" if launches else ""
+        # Unprofiled launches are slower under ncu, and a replay is silent while it saves a large card's memory.
+        self._patience_s = STALL_S + 3 * reached_s
+        self._read, self._profiled = 0, 0
+        self._first: float | None = None
+        self._latest = time.monotonic()
+
+    def why_stop(self) -> str | None:
+        now = time.monotonic()
+        with self._log.open("rb") as log:
+            log.seek(self._read)
+            lines = log.read().rpartition(b"\n")
+        self._read += len(lines[0]) + len(lines[1])
+        if done := len(re.findall(rb"100% - \d+ pass", lines[0])):
+            self._profiled, self._first, self._latest = self._profiled + done, self._first or now, now
+        self._show(f"ncu has profiled {self._profiled}{self._total} launches")
+        if self._first and now - self._first > self._budget_s:
+            return "--counter-budget"
+        return "no progress" if now - self._latest > self._patience_s else None

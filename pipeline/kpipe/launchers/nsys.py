@@ -44,16 +44,9 @@ def output_name(path: Path) -> str:
     return str(path.absolute()).replace("%", "%%")
 
 
-def command(
-    nsys: Tool,
-    supported: frozenset[str],
-    output: Path,
-    session: str,
-    bounds: Bounds,
-    shapes: bool,
-    extra: Sequence[str],
-) -> list[str]:
-    """Everything before the workload. `supported` holds this version's flags; the user's own replace kpipe's."""
+def command(nsys: Tool, output: Path, session: str, bounds: Bounds, shapes: bool, extra: Sequence[str]) -> list[str]:
+    """Everything before the workload. The user's own options replace kpipe's."""
+    supported = nsys.flags("profile")
     own = flags_in(extra, _SHORT)
     if clash := own & {"--output", "--session-new"}:
         raise KpipeError(f"--nsys-arg {clash.pop()} is kpipe's to set: it keeps the report in the run's raw/ folder")

@@ -16,21 +16,26 @@ from types import FrameType
 from kpipe.errors import KpipeError
 from kpipe.launchers import cleanup, nsys
 
+# -P keeps the user's working folder from shadowing a module. Where kpipe is not installed, its agent changes this.
+RUN_MODULE = [sys.executable, "-P", "-m"]
+
 _POLL_S = 0.05
 # The sensor's slowest signal must settle after the last kernel, and show the idle card.
 _SAMPLER_TAIL_S = 0.6
 
 
 def module_command(module: str, *arguments: str | Path) -> list[str]:
-    """-P keeps the user's working folder from shadowing a module."""
-    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+    return [*RUN_MODULE, module, *map(str, arguments)]
 
 
 class Stop:
     """Why the capture should end early, once it should: a signal or its time limit."""
 
-    def __init__(self, timeout_s: float | None = None) -> None:
+    def __init__(self) -> None:
         self.signal: int | None = None
+        self._deadline: float | None = None
+
+    def after(self, timeout_s: float | None) -> None:
         self._deadline = timeout_s and time.monotonic() + timeout_s
 
     @property

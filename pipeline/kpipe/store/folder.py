@@ -10,9 +10,9 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from kpipe.version import VERSION
 
 FORMAT = 1
 MANIFEST = "run.json"
+PAGE = "report.html"
 DEFAULT_PARENT = Path("reports")
 _COMMIT = ".commit"
 _STAGING = ".staging-"
@@ -32,7 +33,7 @@ def new_manifest() -> Manifest:
     return {
         "format": FORMAT,
         "kpipe": VERSION,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime()),
         "status": "complete",
         "command": None,
         "options": {},
@@ -64,6 +65,7 @@ def _finish_commit(run: Path) -> None:
             if not (run / "facts" / facts.name).exists():
                 facts.rename(run / "facts" / facts.name)
     if (commit / "tables").exists():
+        (run / PAGE).unlink(missing_ok=True)  # it shows the old tables
         if (run / "tables").exists():
             (run / "tables").rename(commit / "replaced")
         (commit / "tables").rename(run / "tables")

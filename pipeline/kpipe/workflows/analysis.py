@@ -24,7 +24,8 @@ from kpipe.views import progress
 from kpipe.workflows import ingest
 
 StrPath = str | os.PathLike[str]
-_RECORDINGS = ("*.nsys-rep", "*.qdstrm", "*.ncu-rep", "power*.csv", "benchmarks*.jsonl")
+_RECORDINGS = ("*.nsys-rep", "*.qdstrm", "*.sqlite", "*.ncu-rep", "counters.csv", "power*.csv", "benchmarks*.jsonl")
+_MADE_FROM = {".qdstrm": [".nsys-rep"], ".nsys-rep": [".sqlite"], ".ncu-rep": [".csv"]}  # and read in their place
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ def option_changes(
 def _recordings(run: Path) -> list[Path]:
     """What a capture left in raw/, also one that was cut short before it could say so."""
     found = [path for pattern in _RECORDINGS for path in sorted((run / "raw").glob(pattern))]
-    return [path for path in found if path.suffix != ".qdstrm" or path.with_suffix(".nsys-rep") not in found]
+    return [
+        path for path in found if not any(path.with_suffix(each) in found for each in _MADE_FROM.get(path.suffix, ()))
+    ]
 
 
 def _options(stored: dict[str, Any], changes: dict[str, Any]) -> Options:
@@ -201,6 +204,10 @@ def analyze_files(inputs: list[Path], output: Path | None, changes: dict[str, An
         raise KpipeError(f"the run could not be written: {error}") from error
 
 
+def write_page(run: Run) -> None:
+    return None
+
+
 def analyze(
     *inputs: StrPath | Iterable[StrPath],
     output: StrPath | None = None,
@@ -235,4 +242,7 @@ def analyze(
         run = analyze_files(
             paths, Path(output) if output else None, changes, Resources(jobs, memory_limit, scheduler, on_stage)
         )
+        if report:
+            on_stage("writing the page")
+            write_page(run)
     return run

@@ -1,31 +1,25 @@
 """`kpipe.capture`: a command in, a run out."""
 
 import math
+import os
 import shlex
 import signal
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, overload
 
 from kpipe import units
+from kpipe.diagnose import probes
 from kpipe.errors import KpipeError
-from kpipe.launchers import nsys
+from kpipe.launchers import nsys, processes, ranks, tools
 from kpipe.store.run import Run
 from kpipe.workflows import analysis, counter_pass, recording
 from kpipe.workflows.analysis import StrPath, listed
+from kpipe.workflows.capture_settings import Settings
 
 COVER = 0.95
 COUNTER_BUDGET_S = 120.0
 _PARTS = ("trace", "counters", "power")
-
-
-@dataclass(frozen=True)
-class Result:
-    run: Run | None
-    path: Path
-    exit_status: int
-    signal: int | None = None
 
 
 def _seconds(value: float | str | None, flag: str) -> float | None:
@@ -58,8 +52,11 @@ def settings(
     timeout: float | str | None = None,
     nsys_args: Sequence[str] | None = None,
     ncu_args: Sequence[str] | None = None,
+    on: str | None = None,
+    power_limits: Sequence[float] | None = None,
+    report: bool = True,
     **analysis_options: Any,
-) -> recording.Settings:
+) -> Settings:
     words = shlex.split(command) if isinstance(command, str) else listed(command)
     required = listed(require, ",")
     if not words:
@@ -74,61 +71,78 @@ def settings(
     changes = analysis.option_changes(**analysis_options)
     bounds = nsys.Bounds(capture_range, _whole_seconds(delay, "--delay"), _whole_seconds(duration, "--duration"))
     budget_s = _seconds(counter_budget, "--counter-budget") or COUNTER_BUDGET_S
-    return recording.Settings(
+    return Settings(
         command=words,
-        output=Path(output) if output else None,
-        counters=counter_pass.Request(
-            listed(kernels), cover / 100 if cover > 1 else cover, budget_s, bounds, listed(ncu_args)
-        ),
+        output=os.fspath(output) if output else None,
+        on=on,
+        report=report,
         with_counters=counters,
         with_power=power,
         require=required,
         gpus=changes.pop("gpus", []),
+        kernels=listed(kernels),
+        cover=cover / 100 if cover > 1 else cover,
+        counter_budget_s=budget_s,
+        bounds=bounds,
         shapes=shapes,
         build=build,
         timeout_s=_seconds(timeout, "--timeout"),
         nsys_args=listed(nsys_args),
+        ncu_args=listed(ncu_args),
         analysis=changes,
+        power_limits=list(dict.fromkeys(power_limits or [])),
     )
 
 
-def capture_here(wanted: recording.Settings) -> Result:
-    session = recording.Capture(wanted)
-    try:
-        run = session.run()
-    except OSError as error:
-        kept = f" What was recorded is kept: once there is room, run `kpipe analyze {session.path}`."
-        raise KpipeError(f"{session.path} could not be written: {error}.{kept * session.raw.exists()}") from error
-    status = session.manifest["exit_status"]
-    if (
-        run
-        and not status
-        and "counters" in wanted.require
-        and not any(e["kind"] == "counters" for e in run.manifest["inputs"])
-    ):
-        status = 1
-    return Result(run, session.path, 1 if status is None else status, session.stop.signal)
+def dry_run(wanted: Settings) -> list[str]:
+    """The commands, as a shell would take them, with this machine's tools."""
+    raw = recording.output_of(wanted) / "raw"
+    lines = [f"# On {wanted.on}, in a copy of this folder, with the tools there:"] if wanted.on else []
+    lines += [f"# Once at each of {', '.join(map(units.watts, wanted.power_limits))}:"] if wanted.power_limits else []
+    lines += [wanted.build] if wanted.build else []
+    if wanted.with_power:
+        try:
+            uuids = probes.choose_cards(wanted.gpus)
+        except KpipeError:
+            uuids = []
+        lines.append(shlex.join(processes.module_command("kpipe.device.sampler", raw / "power.csv", *uuids)))
+    prefix = nsys.command(tools.find("nsys"), raw / "trace", "kpipe", wanted.bounds, wanted.shapes, wanted.nsys_args)
+    lines.append(shlex.join([*prefix, *wanted.command]))
+    if wanted.with_counters and (found := tools.installed("ncu")):
+        lines.append("# The trace will narrow this to a few launches of each kernel.")
+        lines.append(shlex.join([*counter_pass.preview(found[0], raw / "counters", wanted), *wanted.command]))
+    elif wanted.with_counters:
+        lines.append(f"# ncu was not found. {tools.how_to_get('ncu')}")
+    return lines
 
 
+def captures(wanted: Settings) -> Iterator[recording.Result]:
+    """One capture, or one for each power limit until one fails."""
+    sweep = [replace(wanted, power_limit_w=watts) for watts in wanted.power_limits]
+    for each in sweep:
+        recording.check_output(recording.output_of(each))
+    for number, each in enumerate(sweep or [wanted]):
+        yield (result := recording.Capture(replace(each, build=None) if number and not each.on else each).run())
+        if result.exit_status:
+            return
+
+
+@overload
+def capture(command: str | Sequence[StrPath], *, power_limits: Sequence[float], **options: Any) -> list[Run]: ...
+@overload
+def capture(command: str | Sequence[StrPath], *, power_limits: None = None, **options: Any) -> Run: ...
 def capture(
-    command: str | Sequence[StrPath],
-    *,
-    output: StrPath | None = None,
-    kernels: str | Sequence[str] | None = None,
-    ranges: str | Sequence[str] | None = None,
-    counters: bool = True,
-    power: bool = True,
-    report: bool = True,
-    **options: Any,
-) -> Run:
+    command: str | Sequence[StrPath], *, power_limits: Sequence[float] | None = None, **options: Any
+) -> Run | list[Run]:
     """Run a command under nsys with power sampling, then under ncu, and analyse it.
 
-    The arguments are the options of `kpipe capture`, with underscores. A workload that fails gives a partial run,
+    The arguments are the options of `kpipe capture`, with underscores; those that can be repeated are plural, as in
+    `kernels=` and `ranges=`. With `power_limits` it returns a run for each. A workload that fails gives a partial run,
     with its status in `run.manifest["exit_status"]`. A signal takes effect once what was recorded is saved.
     """
-    result = capture_here(
-        settings(command, output=output, kernels=kernels, ranges=ranges, counters=counters, power=power, **options)
-    )
-    if result.signal:
-        signal.raise_signal(result.signal)
-    return result.run or Run(result.path)
+    wanted, runs = settings(command, power_limits=power_limits, **options), []
+    for result in captures(wanted):
+        if result.signal:
+            signal.raise_signal(result.signal)
+        runs.append(result.run or Run(recording.output_of(wanted, ranks.this_rank())))
+    return runs[0] if power_limits is None else runs

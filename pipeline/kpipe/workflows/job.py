@@ -44,7 +44,7 @@ def join(run: Path, rank: Rank, manifest: folder.Manifest) -> None:
         folder.write_manifest(run, manifest)
 
 
-def claim_sampling(raw: Path, rank: Rank) -> Path | None:
+def claim_sampling(raw: Path) -> Path | None:
     """The node's power log, for the first rank there to ask. The others wait until it has begun."""
     log = raw / f"power-{socket.gethostname()}.csv"
     if _first_to_create(log):
@@ -68,8 +68,9 @@ def finish_on_node(raw: Path, rank: Rank, wait: bool, stop: Stop) -> None:
         time.sleep(0.1)
 
 
-def merge_if_last(raw: Path, rank: Rank) -> folder.Manifest | None:
+def merge_if_last(raw: Path, rank: Rank, own: folder.Manifest) -> folder.Manifest | None:
     """The whole job's manifest, for exactly one rank, once every rank has written its own."""
+    (raw / f"rank{rank.number}.json").write_text(json.dumps({"host": socket.gethostname()} | own))
     try:
         parts = [json.loads((raw / f"rank{number}.json").read_text()) for number in range(rank.size)]
     except (OSError, ValueError):
