@@ -15,16 +15,19 @@ if TYPE_CHECKING:
     from kpipe.workflows.calibrating import calibrate
     from kpipe.workflows.capturing import capture
     from kpipe.workflows.checkup import doctor
+    from kpipe.workflows.comparing import Comparison, diff
     from kpipe.workflows.example import demo
     from kpipe.workflows.metering import Energy, measure_energy
+    from kpipe.workflows.sharing import export, report
 
 __all__ = [
-    "Energy", "KpipeError", "Run", "__version__", "analyze", "annotate", "bench", "calibrate", "capture", "demo",
-    "doctor", "measure", "measure_energy", "open",
+    "Comparison", "Energy", "KpipeError", "Run", "__version__", "analyze", "annotate", "bench", "calibrate", "capture",
+    "demo", "diff", "doctor", "export", "measure", "measure_energy", "open", "report",
 ]  # fmt: skip
 
 # Loaded on first use, so that a workload that only annotates does not pay for DuckDB.
 _HOMES = {
+    "Comparison": "workflows.comparing",
     "Energy": "workflows.metering",
     "Run": "store.run",
     "analyze": "workflows.analysis",
@@ -33,10 +36,13 @@ _HOMES = {
     "calibrate": "workflows.calibrating",
     "capture": "workflows.capturing",
     "demo": "workflows.example",
+    "diff": "workflows.comparing",
     "doctor": "workflows.checkup",
+    "export": "workflows.sharing",
     "measure": "timing.timers",
     "measure_energy": "workflows.metering",
     "open": "store.run",
+    "report": "workflows.sharing",
 }
 
 

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+StrPath = str | os.PathLike[str]
+
 
 def _folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default) / "kpipe"

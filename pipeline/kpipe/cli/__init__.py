@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kpipe.cli import analyze, bench, calibrate, capture, demo, doctor, shared, show, sql, tables
+from kpipe.cli import analyze, bench, calibrate, capture, demo, diff, doctor, export, report, shared, show, sql, tables
 from kpipe.errors import KpipeError
 from kpipe.folders import limit_notes
 from kpipe.version import VERSION
@@ -15,9 +15,11 @@ from kpipe.version import VERSION
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 # Options after the workload's name are the workload's.
 app.command(cls=shared.ListsCommand, context_settings={"allow_interspersed_args": False})(capture.capture)
-for command in analyze.analyze, sql.sql, show.show, tables.tables, doctor.doctor, calibrate.calibrate, demo.demo:
+for command in analyze.analyze, sql.sql, show.show, tables.tables, report.report, diff.diff, export.export:
     app.command()(command)
 app.command(cls=shared.ListsCommand)(bench.bench)
+for other in doctor.doctor, calibrate.calibrate, demo.demo:
+    app.command()(other)
 
 
 def _version(asked: bool) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from kpipe import database, names
 from kpipe.errors import Finding
-from kpipe.models import cards
-from kpipe.models.workspace import Workspace, model
+from kpipe.models import cards, clocks
+from kpipe.models.workspace import Workspace, groups, model
 from kpipe.readers.facts import SCHEMAS, SHAPE_COLUMNS, Facts
 
 
@@ -37,6 +37,18 @@ def _drop_repeats(space: Workspace) -> None:
             space.sources.remove(facts)
             message = f"{facts.label} holds the same trace as {first.label}, and was read once."
             space.findings.append(Finding("repeated_input", "info", message, "Leave one of them out."))
+
+
+def _collective_ends(space: Workspace, facts: Facts) -> clocks.Ends:
+    """Those of the trace's first process and card that has any."""
+    named = space.rows(f"SELECT kernel_id, name FROM {_facts(space, facts, 'names')}") if facts.rows("names") else []
+    if not (wanted := tuple(kernel_id for kernel_id, name in named if clocks.COLLECTIVE.search(name))):
+        return {}
+    kernel, end = space.arrays(
+        f"SELECT kernel_id, end_ns FROM {_facts(space, facts, 'activities')} WHERE kernel_id IN {wanted}"
+        " QUALIFY (process, card) = min((process, card)) OVER () ORDER BY end_ns"
+    )
+    return {kernel_id: end[each] for kernel_id, each in groups(kernel).items()}
 
 
 def _union(space: Workspace, table: str, columns: Callable[[int, int], str]) -> None:
@@ -70,6 +82,7 @@ def _processes(space: Workspace, shifts: list[int]) -> list[int]:
             rows.append(
                 {
                     "process": len(rows),
+                    "source": number,
                     "pid": process.pid,
                     "rank": process.rank,
                     "host": facts.host,
@@ -89,7 +102,7 @@ def _processes(space: Workspace, shifts: list[int]) -> list[int]:
             row["rank"], following = following, following + 1
     space.put_records(
         "_processes", rows, process=int, pid=int, rank=int, host=str, autograd_tids=str, working=bool,
-        recorded_from_ns=int, recorded_to_ns=int,
+        source=int, recorded_from_ns=int, recorded_to_ns=int,
     )  # fmt: skip
     for column in "rank", "pid":
         space.connection.execute(
@@ -152,12 +165,13 @@ def assemble(space: Workspace) -> None:
     for facts in sources:
         space.findings += facts.findings
 
-    epochs = [facts.epoch_ns for facts in sources if facts.kind == "trace" and facts.epoch_ns]
-    shifts = [facts.epoch_ns - min(epochs) if facts.epoch_ns else 0 for facts in sources] or [0]
+    aligned = clocks.align(sources, lambda facts: _collective_ends(space, facts))
+    shifts = [clock.shift_ns for clock in aligned] or [0]
     space.put_records(
         "_sources",
-        [asdict(facts) | {"source": n, "shift_ns": shifts[n]} for n, facts in enumerate(sources)],
+        [asdict(facts) | asdict(aligned[n]) | {"source": n} for n, facts in enumerate(sources)],
         source=int, label=str, kind=str, host=str, epoch_ns=int, utc_offset_s=int, power_clock=str, shift_ns=int,
+        method=str, correction_ns=int, error_ns=float,
     )  # fmt: skip
 
     gpus = cards.unify(sources, space.findings)

@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from kpipe.errors import KpipeError
+from kpipe.models.clocks import COLLECTIVE
 from kpipe.models.likeness import Classes, classify
 from kpipe.models.work import launch_keys
 from kpipe.models.workspace import Array, Workspace, groups
 from kpipe.readers.facts import SHAPE_COLUMNS
 
-# A collective waits for its peers, which ncu keeps from running.
-_HANGS = re.compile(r"nccl|nvshmem|cross_device_reduce|multimem_all|(one|two)_?shot_?all_?reduce", re.IGNORECASE)
 _CHOICES = 24  # launches of a class that are considered
 
 
@@ -129,7 +128,8 @@ def plan(space: Workspace, patterns: list[str], cover: float, most: int, whole_t
     if not kernels:
         return None
     wanted = set(choose_kernels(kernels, patterns)) if patterns else {kernel["kernel_id"] for kernel in kernels}
-    names = {k["kernel_id"]: k["mangled_name"] or k["name"] for k in kernels if not _HANGS.search(k["name"])}
+    # A collective waits for its peers, which ncu keeps from running.
+    names = {k["kernel_id"]: k["mangled_name"] or k["name"] for k in kernels if not COLLECTIVE.search(k["name"])}
     ids, key, _ = launch_keys(space, f"kernel_id, {', '.join(SHAPE_COLUMNS)}")
     gpu, process, made, start, duration, kernel, selected = space.arrays(
         "SELECT gpu, process, coalesce(call_ns, start_ns), start_ns, end_ns - start_ns, kernel_id, selected"

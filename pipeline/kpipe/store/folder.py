@@ -118,9 +118,13 @@ def check_output(run: Path) -> None:
     is_empty = run.is_dir() and all(entry.name.startswith((_STAGING, _COMMIT)) for entry in run.iterdir())
     if run.exists() and not is_empty and not is_run(run):
         raise KpipeError(f"{run} exists and is not a run, so it is left alone. Choose another folder with -o.")
-    for parent in run.absolute().parents:
-        if parent.name in ("raw", "tables", "facts") and is_run(parent.parent):
-            raise KpipeError(f"{run} is inside the run {parent.parent}. Choose another folder with -o.")
+    check_outside_runs(run)
+
+
+def check_outside_runs(path: Path) -> None:
+    for each in path.resolve(), *path.resolve().parents:
+        if each.name in ("raw", "tables", "facts", MANIFEST) and is_run(each.parent):
+            raise KpipeError(f"{path} is part of the run {each.parent}. Choose another path with -o.")
 
 
 def default_names(stem: str) -> Iterator[Path]:

@@ -7,7 +7,18 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from kpipe import database
-from kpipe.models import assembly, attribution, ceilings, declared, energy, labels, power_clock, timeline, work
+from kpipe.models import (
+    assembly,
+    attribution,
+    ceilings,
+    communication,
+    declared,
+    energy,
+    labels,
+    power_clock,
+    timeline,
+    work,
+)
 from kpipe.models.workspace import Model, Workspace
 from kpipe.store import schema
 
@@ -19,6 +30,7 @@ MODELS = {
     "labels": labels.label,
     "roofs": ceilings.find_ceilings,
     "launch matching": work.assign_work,
+    "communication": communication.find_waits,
     "power alignment": power_clock.align_power,
     "energy fit": energy.divide_energy,
 }

@@ -62,6 +62,10 @@ def open(path: str | os.PathLike[str]) -> Run:
     return Run(path)
 
 
+def as_run(run: Run | str | os.PathLike[str]) -> Run:
+    return run if isinstance(run, Run) else Run(run)
+
+
 def _select(connection: database.Connection, run: Run, table: schema.Table, id_offset: int) -> str:
     """The table with today's columns, whichever release stored it."""
     path = run._folder / "tables" / f"{table.name}.parquet"

@@ -30,12 +30,17 @@ def figure(heading: str, field: str, form: Callable[[Any], str]) -> Column:
     return heading, "r", field, lambda row: units.UNKNOWN if row[field] is None else form(row[field])
 
 
-def print_columns(out: "Console", rows: list[Row], columns: list[Column]) -> None:
+def grid(rows: list[Row], columns: list[Column]) -> tuple[list[str], list[list[str]], str]:
+    """Headings, cells and sides."""
     shown = [column for column in columns if any(row[column[2]] is not None for row in rows)]
-    if shown:
+    cells = [[column[3](row) for column in shown] for row in rows]
+    return [column[0] for column in shown], cells, "".join(column[1] for column in shown)
+
+
+def print_columns(out: "Console", rows: list[Row], columns: list[Column]) -> None:
+    if (table := grid(rows, columns))[0]:
         out.print()
-        cells = [[column[3](row) for column in shown] for row in rows]
-        terminal.print_grid(out, [column[0] for column in shown], cells, "".join(column[1] for column in shown))
+        terminal.print_grid(out, *table)
 
 
 ENERGY: Column = ("Energy", "r", "energy_j", joules)

@@ -16,7 +16,7 @@ SCREEN_ROWS = 100
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def _batches(result: Connection) -> Iterator[tuple[Any, ...]]:
+def each_row(result: Connection) -> Iterator[tuple[Any, ...]]:
     while rows := result.fetchmany(10_000):
         yield from rows
 
@@ -69,7 +69,7 @@ def write_csv(result: Connection, out: TextIO) -> None:
 
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(for_spreadsheet(column[0]) for column in result.description)
-    writer.writerows([shown(for_spreadsheet(value)) for value in row] for row in _batches(result))
+    writer.writerows([shown(for_spreadsheet(value)) for value in row] for row in each_row(result))
 
 
 def write(result: Connection, form: str) -> None:
@@ -82,7 +82,7 @@ def write(result: Connection, form: str) -> None:
             name if name not in columns[:i] else f"{name}_{columns[:i].count(name)}" for i, name in enumerate(columns)
         ]
         out.write("[")
-        for number, row in enumerate(_batches(result)):
+        for number, row in enumerate(each_row(result)):
             out.write((",\n " if number else "") + json.dumps(dict(zip(keys, map(_plain, row), strict=True))))
         out.write("]\n")
     else:

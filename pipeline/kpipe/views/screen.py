@@ -3,6 +3,7 @@
 import shlex
 
 from kpipe import units
+from kpipe.store.folder import PAGE
 from kpipe.store.run import Run, querying, records
 from kpipe.views import benchmarks, digest, terminal
 from kpipe.views.columns import ENERGY, Column, Row, figure, joules, print_columns, text
@@ -31,6 +32,15 @@ _PHASES: list[Column] = [
     ENERGY,
     figure("Per item", "energy_per_item_j", lambda value: units.scaled(value, "J")),
     text("Method", "energy_method"),
+]
+_RANKS: list[Column] = [
+    ("Rank", "r", "rank", lambda row: f"{'straggler ' if row['is_straggler'] else ''}{row['rank']}"),
+    figure("Compute", "compute_ns", units.duration),
+    figure("Communication", "communication_ns", units.duration),
+    figure("Hidden", "hidden_ns", units.duration),
+    figure("Exposed", "exposed_ns", units.duration),
+    figure("Waiting", "wait_ns", units.duration),
+    figure("Energy waiting", "wait_energy_j", lambda value: units.scaled(value, "J")),
 ]
 _KERNELS = [
     text("Kernel", "label"),
@@ -79,6 +89,7 @@ def show(run: Run) -> None:
         cards = digest.cards(connection)
         phases, phase_count = digest.phase_tree(connection, MOST_PHASES)
         kernels = records(connection, digest.KERNELS)
+        talkers = records(connection, "FROM ranks WHERE communication_ns > 0 ORDER BY is_straggler DESC, rank")
         findings = records(connection, "FROM findings")
     out = terminal.console()
 
@@ -99,6 +110,8 @@ def show(run: Run) -> None:
         rest(len(cards), MOST_CARDS, "summary")
     print_columns(out, phases, [text("GPU", "gpu", "r")] * (len(cards) > 1) + _PHASES)
     rest(phase_count, len(phases), "phases")
+    print_columns(out, talkers[:MOST_CARDS], _RANKS)
+    rest(len(talkers), MOST_CARDS, "ranks")
     print_columns(out, kernels[:MOST_KERNELS], _KERNELS)
     rest(len(kernels), MOST_KERNELS, "kernels")
     if run.manifest.get("sweep"):
@@ -113,4 +126,6 @@ def show(run: Run) -> None:
         messages.print(f"… and {len(findings) - MOST_FINDINGS} more in `findings`", style="dim")
     if findings:
         messages.print()
+    if (run.path / PAGE).exists():
+        line(f"Page: {run.path / PAGE}")
     line(f"Next: {_next_command(run, cards, kernels)}")

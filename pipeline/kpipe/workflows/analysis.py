@@ -12,7 +12,7 @@ import duckdb
 
 from kpipe import database, dtypes, units
 from kpipe.errors import Finding, KpipeError
-from kpipe.folders import config_folder
+from kpipe.folders import StrPath, config_folder
 from kpipe.models import ceilings, labels
 from kpipe.models.workspace import Workspace
 from kpipe.options import Options
@@ -21,9 +21,8 @@ from kpipe.store import calibrations, folder, graph, schema
 from kpipe.store.run import Run
 from kpipe.version import VERSION
 from kpipe.views import progress
-from kpipe.workflows import ingest
+from kpipe.workflows import ingest, sharing
 
-StrPath = str | os.PathLike[str]
 _RECORDINGS = ("*.nsys-rep", "*.qdstrm", "*.sqlite", "*.ncu-rep", "counters.csv", "power*.csv", "benchmarks*.jsonl")
 _MADE_FROM = {".qdstrm": [".nsys-rep"], ".nsys-rep": [".sqlite"], ".ncu-rep": [".csv"]}  # and read in their place
 
@@ -204,10 +203,6 @@ def analyze_files(inputs: list[Path], output: Path | None, changes: dict[str, An
         raise KpipeError(f"the run could not be written: {error}") from error
 
 
-def write_page(run: Run) -> None:
-    return None
-
-
 def analyze(
     *inputs: StrPath | Iterable[StrPath],
     output: StrPath | None = None,
@@ -244,5 +239,5 @@ def analyze(
         )
         if report:
             on_stage("writing the page")
-            write_page(run)
+            sharing.report(run)
     return run

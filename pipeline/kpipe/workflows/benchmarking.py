@@ -14,13 +14,14 @@ from kpipe import units
 from kpipe.device import limits, nvml
 from kpipe.diagnose import environment, probes
 from kpipe.errors import KpipeError
+from kpipe.folders import StrPath
 from kpipe.launchers import ranks
 from kpipe.readers import bench_log
 from kpipe.store import folder
 from kpipe.store.run import Run
 from kpipe.views import progress
 from kpipe.workflows import analysis, bench_cases
-from kpipe.workflows.analysis import StrPath, listed
+from kpipe.workflows.analysis import listed
 from kpipe.workflows.bench_cases import Case
 from kpipe.workflows.metering import Meter
 

@@ -11,10 +11,11 @@ from typing import Any, overload
 from kpipe import units
 from kpipe.diagnose import probes
 from kpipe.errors import KpipeError
+from kpipe.folders import StrPath
 from kpipe.launchers import nsys, processes, ranks, tools
 from kpipe.store.run import Run
 from kpipe.workflows import analysis, counter_pass, recording
-from kpipe.workflows.analysis import StrPath, listed
+from kpipe.workflows.analysis import listed
 from kpipe.workflows.capture_settings import Settings
 
 COVER = 0.95

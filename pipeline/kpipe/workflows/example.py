@@ -3,9 +3,10 @@
 from importlib.resources import files
 from pathlib import Path
 
+from kpipe.folders import StrPath
 from kpipe.store import folder
 from kpipe.store.run import Run
-from kpipe.workflows.analysis import StrPath, analyze
+from kpipe.workflows.analysis import analyze
 
 INPUTS = ["trace.sqlite.gz", "counters.csv.gz", "power.csv.gz"]
 

@@ -12,7 +12,7 @@ from kpipe.options import Options
 from kpipe.store import folder
 from kpipe.store.run import Run
 from kpipe.views import progress
-from kpipe.workflows import analysis, counter_pass, job
+from kpipe.workflows import analysis, counter_pass, job, sharing
 from kpipe.workflows.capture_settings import Notes, Settings
 from kpipe.workflows.remote import RemoteStation
 from kpipe.workflows.station import Station
@@ -140,7 +140,7 @@ class Capture:
             self._count(station, run)
             run = self._analyse()
         if self.settings.report:
-            analysis.write_page(run)
+            sharing.report(run)
         counted = any(entry["kind"] == "counters" for entry in run.manifest["inputs"])
         status = own_status if self.rank else self.manifest["exit_status"]
         status = status or (self.stop.exit_status if self.stop.signal else 0)

@@ -1,0 +1,47 @@
+import json
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+GATE_FAILED = 3
+
+
+class Format(StrEnum):
+    table = "table"
+    markdown = "markdown"
+    json = "json"
+
+
+def diff(
+    a: Annotated[Path, Argument(metavar="A", help="The earlier run.")],
+    b: Annotated[Path, Argument(metavar="B", help="The run to judge.")],
+    step: Annotated[
+        str | None, Option(metavar="NAME", help="The range that is one step; by default the main repeating one.")
+    ] = None,
+    fail_over: Annotated[
+        str | None, Option(metavar="PERCENT", help="Exit 3 if the time, or one kernel's duration, rose by more.")
+    ] = None,
+    fail_over_energy: Annotated[
+        str | None, Option(metavar="PERCENT", help="Exit 3 if the energy rose by more.")
+    ] = None,
+    form: Annotated[Format, Option("--format", help="How to print it.")] = Format.table,
+) -> None:
+    """Explain what changed between two runs, by kernel, phase and cause.
+
+    Example: kpipe diff reports/before reports/after --fail-over 5%
+    """
+    from kpipe.views import comparison, progress
+    from kpipe.workflows import comparing
+
+    found = comparing.diff(a, b, step=step, fail_over=fail_over, fail_over_energy=fail_over_energy)
+    if form == Format.json:
+        print(json.dumps(asdict(found) | {"changed": found.changed}, indent=1), flush=True)
+    else:
+        comparison.show(asdict(found), as_markdown=form == Format.markdown)
+    for kind, messages in ("warning", found.warnings), ("failed", found.failures):
+        for message in messages:
+            progress.say(f"{kind}: {message}")
+    raise Exit(GATE_FAILED if found.failures else 0)
