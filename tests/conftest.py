@@ -1,8 +1,12 @@
+import functools
+
 import pytest
 from hypothesis import settings
 
+import stand_ins
 from kpipe.device import driver
 from kpipe.errors import KpipeError
+from support import FIXTURES, analyze
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
@@ -23,6 +27,28 @@ def _no_user_settings(tmp_path_factory):
         for variable in "XDG_CONFIG_HOME", "XDG_STATE_HOME":
             patch.setenv(variable, str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(scope="session")
+def analysed(tmp_path_factory):
+    """Analyses each set of files once. A bare name is a fixture's. Tests must not change the run."""
+
+    @functools.cache
+    def run(*names, **options):
+        return analyze([FIXTURES / name for name in names], output=tmp_path_factory.mktemp("run"), **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def train(analysed):
+    """The first 50 steps of a GPT's training, with counters and power."""
+    return analysed("train.sqlite.gz", "train.csv.gz", "train.power.csv.gz")
+
+
+@pytest.fixture
+def nvml(tmp_path_factory, tmp_path, monkeypatch):
+    return stand_ins.Nvml(stand_ins.nvml_library(tmp_path_factory.getbasetemp()), tmp_path / "cards", monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,8 @@
 """What many tests share: running kpipe, reading a run, and the reasons to skip."""
 
+import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import kpipe
 from kpipe.launchers import tools
 from kpipe.store.run import Run, querying, records
 
@@ -18,8 +21,22 @@ REFERENCE = Path(os.environ.get("KPIPE_TEST_REFERENCE", ROOT.parent / "shared"))
 RECORDINGS, PUBLIC = REFERENCE / "recordings", REFERENCE / "public"
 KPIPE = [sys.executable, "-m", "kpipe"]
 
-needs_nsys = pytest.mark.skipif(not tools.installed("nsys"), reason="nsys is not installed")
-needs_ncu = pytest.mark.skipif(not tools.installed("ncu"), reason="ncu is not installed")
+
+def needs(present, what):
+    """CI installs everything, so there a missing tool fails the test."""
+    return pytest.mark.skipif(not (present or os.environ.get("KPIPE_TEST_STRICT")), reason=f"{what} is not installed")
+
+
+def needs_program(name):
+    return needs(shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin"), name)
+
+
+def needs_package(name):
+    return needs(importlib.util.find_spec(name), name)
+
+
+needs_nsys = needs(tools.installed("nsys"), "nsys")
+needs_ncu = needs(tools.installed("ncu"), "ncu")
 needs_reference = pytest.mark.skipif(not RECORDINGS.exists(), reason="the reference recordings are not here")
 
 
@@ -32,6 +49,10 @@ def cli(*arguments, status=0, env=None, **options):
     assert "Traceback" not in result.stderr, result.stderr
     assert status is None or result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def analyze(*inputs, output="run", **options):
+    return kpipe.analyze(*inputs, output=output, report=False, **options)
 
 
 def rows(run, query, *parameters):

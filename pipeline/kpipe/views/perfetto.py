@@ -14,7 +14,8 @@ _RANK_PIDS = 100_000  # cards are processes 1 and up
 _SLICES = f"""
 WITH work AS (
     SELECT gpu, rank, stream, start_ns, end_ns, phase_id, label, category,
-        json_object('grid', [grid_x, grid_y, grid_z], 'block', [block_x, block_y, block_z], 'launch_id', launch_id) AS details
+        json_object('grid', [grid_x, grid_y, grid_z], 'block', [block_x, block_y, block_z],
+            'launch_id', launch_id) AS details
     FROM launches JOIN kernels USING (kernel_id)
     UNION ALL SELECT gpu, rank, stream, start_ns, end_ns, phase_id, kind, 'transfer', json_object('bytes', bytes)
     FROM transfers
