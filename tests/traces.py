@@ -108,12 +108,13 @@ def power_log(readings, path="power.csv", card=0, epoch=EPOCH):
     return Path(path)
 
 
-def constant(watts, first=0, last=5 * S, counter_watts=None):
-    """The readings of a card whose power never changes."""
-    for ns in range(first, last, 20 * MS):
-        yield ns, "sampled_power_w", watts
-        if ns % (100 * MS) == 0:
-            yield ns, "energy_j", 1000 + (counter_watts or watts) * ns / S
+def constant(watts, last=5 * S, counter_watts=None, idle_watts=100):
+    """The readings of a card that draws this from 1 s to 4 s, as `steady` has it. The sensor is 16 ms late."""
+    for ns in range(6 * MS, last, 20 * MS):
+        yield ns, "sampled_power_w", watts if S < ns - 16 * MS < 4 * S else idle_watts
+        if ns % (100 * MS) == 46 * MS:
+            working_s = np.clip((ns - 46 * MS) / S - 1, 0, 3)
+            yield ns, "energy_j", 1000 + idle_watts * ns / S + ((counter_watts or watts) - idle_watts) * working_s
             yield ns, "power_limit_w", 700
 
 

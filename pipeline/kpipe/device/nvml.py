@@ -23,6 +23,8 @@ def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
     """The answer, or None where this card or driver has no such thing. Any other failure is an error."""
     try:
         return function(*arguments)
+    except pynvml.NVMLLibraryMismatchError:  # the driver is older than this version of the call
+        return None
     except pynvml.NVMLError as error:
         if error.value in _ABSENT:
             return None

@@ -21,6 +21,7 @@ _BASE = 0x9E3779B97F4A7C15
 _BELIEVABLE_IN_ORDER = np.log(2.5)
 _BELIEVABLE_ALONE = np.log(1.5)
 _SAME_TIME = np.log(1.15)
+_SAME_FLOPS = 0.06  # closer than durations can tell, so either profile serves
 
 
 @dataclass
@@ -181,7 +182,7 @@ def _by_duration(judge: _Judge) -> Array:
             ]
         )
         best, flops = apart.argmin(axis=0), profiles.flops[candidates]
-        unlike = ~np.isclose(flops[:, None], flops[best], rtol=0.01, equal_nan=True)
+        unlike = ~np.isclose(flops[:, None], flops[best], rtol=_SAME_FLOPS, equal_nan=True)
         contested = (unlike & (apart < apart.min(axis=0) + 0.05)).any(axis=0)
         chosen[classes] = np.where(np.isfinite(apart.min(axis=0)) & ~contested, candidates[best], NONE)
     return chosen

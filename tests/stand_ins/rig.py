@@ -1,0 +1,46 @@
+"""`kpipe bench` on the stand-in's first card, with no PyTorch. A call takes 1 ms at 700 W, and longer below that."""
+
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from kpipe import cli
+from kpipe.workflows import bench_cases, benchmarking
+
+STATE = Path(os.environ["STAND_IN"])
+
+
+class Rig:
+    def __init__(self, uuid):
+        self.card = {"name": "Paper GPU", "uuid": uuid or "GPU-00000000-0000-0000-0000-000000000000", "sm_count": 100}
+        self.card |= {"compute_capability": "9.0", "max_clock_hz": 1e9, "dram_bytes_per_s": 1e12}
+
+    def prepare(self, operator, dtype, shape):
+        m, n, k = shape.values()
+        if (STATE / f"hang{m}").exists():
+            (STATE / "hanging").touch()
+            time.sleep(60)
+        if (STATE / f"crash{m}").exists():
+            raise KeyError("a bug")
+        if m > 10**6:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 1 TiB")
+        return SimpleNamespace(run=None, calls=1, flops=2.0 * m * n * k, bytes=2.0 * n * k, graphed=False)
+
+    def repeat(self, run, seconds):
+        limit = int((STATE / "limit0").read_text()) if (STATE / "limit0").exists() else 700_000
+        began = time.perf_counter()
+        time.sleep(seconds)
+        elapsed = time.perf_counter() - began
+        return elapsed / {700_000: 1e-3, 500_000: 1.1e-3}.get(limit, 2.5e-3), elapsed
+
+    def agreed(self, value):
+        return value
+
+    def close(self):
+        pass
+
+
+benchmarking.open_rig = Rig
+bench_cases.function_of = lambda _: None
+cli.main()
