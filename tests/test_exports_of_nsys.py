@@ -72,7 +72,8 @@ def test_names_that_are_not_utf8():
     bad = "CAST(x'636166e9' AS TEXT)"
     run = analyze(
         changed(
-            f"UPDATE NVTX_EVENTS SET text = {bad} WHERE text = 'math'; UPDATE StringIds SET value = {bad} WHERE value = 'spin'"
+            f"UPDATE NVTX_EVENTS SET text = {bad} WHERE text = 'math';"
+            f"UPDATE StringIds SET value = {bad} WHERE value = 'spin'"
         )
     )
     assert "step/caf\ufffd" in run.table("phases")["path"]

@@ -15,7 +15,7 @@ from kpipe.launchers.processes import Sampler
 from support import analyze, cli, mapping, needs_nsys, rows, wait_until
 
 LOG = Path("power.csv")
-SECOND_CARD = "GPU-00000000-0000-0000-0000-000000000001"
+SECOND_CARD = "GPU-abcd0000-0000-0000-0000-000000000001"
 
 
 def logged():

@@ -15,10 +15,10 @@ from support import cli, value
 
 TOTAL = "SELECT count(*), sum(duration_ns) FROM launches"
 READERS = {
-    "duckdb": lambda: duckdb.connect("out", read_only=True).sql(TOTAL).fetchone(),
+    "duckdb": lambda: duckdb.connect("out", read_only=True).execute(TOTAL).fetchone(),
     "sqlite": lambda: sqlite3.connect("out").execute(TOTAL).fetchone(),
     "csv": lambda: polars.SQLContext(launches=polars.read_csv("out/launches.csv")).execute(TOTAL).collect().row(0),
-    "parquet": lambda: duckdb.sql(TOTAL.replace("launches", "'out/launches.parquet'")).fetchone(),
+    "parquet": lambda: duckdb.connect().execute(TOTAL.replace("launches", "'out/launches.parquet'")).fetchone(),
 }
 
 
@@ -54,7 +54,7 @@ def test_charts(train):
     for form in "svg", "png":
         cli("report", train.path, "-o", "page.html", "--charts", "charts", "--chart-format", form)
     for name in "roofline", "energy":
-        assert "direct_copy<float>" in "".join(ElementTree.parse(f"charts/{name}.svg").getroot().itertext())
+        assert "flash_bprop" in "".join(ElementTree.parse(f"charts/{name}.svg").getroot().itertext())
         assert Path(f"charts/{name}.png").read_bytes().startswith(b"\x89PNG")
 
 

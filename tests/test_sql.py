@@ -9,7 +9,7 @@ import pytest
 import kpipe
 from kpipe.store import schema
 from support import analyze, cli, rows
-from traces import MS, S, Trace, constant, power_log
+from traces import MS, S, Trace, power_log
 
 QUERY = "select short_name, launches from kernels where short_name in ('triad', 'fill') order by 1"
 
@@ -81,7 +81,7 @@ def test_names_stay_text():
 
 @pytest.fixture(scope="module")
 def on_paper(tmp_path_factory):
-    """Three steps of a second at 500 W. In each, the card idles for 100 ms while the host is late."""
+    """Three steps of a second at 500 W. In each, the card idles at 100 W for 100 ms while the host is late."""
     folder, trace = tmp_path_factory.mktemp("paper"), Trace()
     for step in 1, 2, 3:
         trace.range("step", step * S, (step + 1) * S, items=1000)
@@ -90,14 +90,16 @@ def on_paper(tmp_path_factory):
         now = trace.kernel("gemm", now + 100 * MS, 500 * MS)
         now = trace.kernel("relu", now, (200 if step == 3 else 100) * MS)
         trace.kernel("dropout", now, (step + 1) * S - now)
-    return analyze(
-        trace.write(folder / "trace"), power_log(constant(500, idle_watts=380), folder / "log"), output=folder / "run"
-    )
+    log = [
+        (ns, name, 100 if name == "sampled_power_w" and (ns - 116 * MS) % S < 100 * MS else reading)
+        for ns, name, reading in constant(500, counter_watts=460)
+    ]
+    return analyze(trace.write(folder / "trace"), power_log(log, folder / "log"), output=folder / "run")
 
 
 FIRST_ROWS = {
     "copy_bandwidth": {"copies": 3, "gb_per_s": 20},
-    "energy_per_item": {"path": "step", "energy_per_item_j": 0.5},
+    "energy_per_item": {"path": "step", "energy_per_item_j": 0.46},
     "fix_first": {"label": "gemm", "headroom_ms": 750, "bound": "compute"},
     "fusion_candidates": {"label": "relu", "next_label": "dropout", "total_ms": 900},
     "power_hungry": {"power_w": 500},
@@ -112,4 +114,5 @@ FIRST_ROWS = {
 @pytest.mark.parametrize("name", schema.sql_files("recipes"))
 def test_recipes(on_paper, name):
     first = json.loads(cli("sql", on_paper.path, "--recipe", name, "--format=json").stdout)[0]
-    assert {key: first[key] for key in FIRST_ROWS[name]} == pytest.approx(FIRST_ROWS[name], rel=0.03)
+    for column, expected in FIRST_ROWS[name].items():
+        assert first[column] == (expected if isinstance(expected, str) else pytest.approx(expected, rel=0.03))

@@ -9,7 +9,7 @@ import numpy as np
 
 US, MS, S = 10**3, 10**6, 10**9
 EPOCH = 1_800_000_000 * S
-UUID = "GPU-00000000-0000-0000-0000-00000000000"  # and the card's number
+UUID = "GPU-abcd0000-0000-0000-0000-00000000000"  # and the card's number
 _ACTIVITY = "start, end, deviceId, streamId, correlationId, globalPid"
 _TABLES = {
     "StringIds": "id INTEGER PRIMARY KEY, value",

@@ -57,6 +57,16 @@ def plain(name: str) -> str:
     return re.sub(r"\s+", "", re.sub(r"\bfalse\b", "0", re.sub(r"\btrue\b", "1", name)))
 
 
+def loose(name: str) -> str:
+    """What the C++ runtime's spelling shares with those too.
+
+    It puts const elsewhere, gives numbers a suffix, and names a template's parameter types where the tools write T1.
+    """
+    name = re.sub(r"\bconst\b|(?<=\d)[ul]{1,3}\b", "", name)
+    function, arguments = split(name)
+    return plain(f"{function}<{arguments}>" if arguments else name)
+
+
 @lru_cache(maxsize=1 << 16)
 def demangle(name: str) -> str:
     """Through the C++ runtime. A name that it cannot read comes back as it is."""

@@ -1,6 +1,6 @@
 -- Matrix products on the plain pipes of a card that has tensor cores: by their counters, or else by their names.
 SELECT 'gemm_off_tensor_cores' AS code, 'warning' AS severity, gpu,
-    sum(total_ns - coalesce(least(total_ns, sol_mem_ns * r.launches), 0)) AS at_stake_ns,
+    sum(total_ns - least(total_ns, coalesce(sol_mem_ns * r.launches, 0))) AS at_stake_ns,
     format('Matrix products, such as {}, spend {} off the tensor cores.', arg_max(label, total_ns), time_text(sum(total_ns))) AS message,
     'Use bf16 or fp16, or allow TF32 (torch.set_float32_matmul_precision("high")), with sizes that are multiples of 8.' AS remedy
 FROM roofline r JOIN (SELECT gpu, compute_capability FROM gpus) USING (gpu)

@@ -40,7 +40,7 @@ int nvmlDeviceGetCount_v2(unsigned *out) { return *out = 2, OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *out) { return *out = index + 1, OK; }
 int nvmlDeviceGetName(long card, char *out, unsigned size) { return strcpy(out, "Paper GPU"), OK; }
 int nvmlDeviceGetUUID(long card, char *out, unsigned size) {
-  return sprintf(out, "GPU-00000000-0000-0000-0000-%012ld", card - 1), OK;
+  return sprintf(out, "GPU-abcd0000-0000-0000-0000-%012ld", card - 1), OK;
 }
 int nvmlDeviceGetMigMode(long card, unsigned *now, unsigned *next) { return *now = *next = is("mig"), OK; }
 int nvmlDeviceGetClockInfo(long card, int which, unsigned *out) { return *out = 1000, OK; }

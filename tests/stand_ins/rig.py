@@ -13,7 +13,7 @@ STATE = Path(os.environ["STAND_IN"])
 
 class Rig:
     def __init__(self, uuid):
-        self.card = {"name": "Paper GPU", "uuid": uuid or "GPU-00000000-0000-0000-0000-000000000000", "sm_count": 100}
+        self.card = {"name": "Paper GPU", "uuid": uuid or "GPU-abcd0000-0000-0000-0000-000000000000", "sm_count": 100}
         self.card |= {"compute_capability": "9.0", "max_clock_hz": 1e9, "dram_bytes_per_s": 1e12}
 
     def prepare(self, operator, dtype, shape):

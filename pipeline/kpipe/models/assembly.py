@@ -121,13 +121,13 @@ def _names(space: Workspace) -> None:
                 (profiled if facts.kind == "counters" else timed).setdefault(row["kernel_id"], row)
     spellings: dict[str, list[int]] = {}
     for kernel_id, row in timed.items() if profiled.keys() - timed.keys() else ():
-        for spelling in {names.plain(row["name"]), names.plain(names.demangle(row["mangled_name"] or row["name"]))}:
+        for spelling in {names.loose(row["name"]), names.loose(names.demangle(row["mangled_name"] or row["name"]))}:
             spellings.setdefault(spelling, []).append(kernel_id)
         if row["short_name"] != row["name"]:  # for `--print-kernel-base function`
             spellings.setdefault(row["short_name"], []).append(kernel_id)
     aliases = []
     for kernel_id in profiled.keys() - timed.keys():
-        candidates = spellings.get(names.plain(profiled[kernel_id]["name"]), [])
+        candidates = spellings.get(names.loose(profiled[kernel_id]["name"]), [])
         aliases += [{"kernel_id": kernel_id, "known_id": candidate} for candidate in candidates]
     space.put_records("_aliases", aliases, kernel_id=int, known_id=int)
     known = list((profiled | timed).values())

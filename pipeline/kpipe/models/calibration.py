@@ -8,6 +8,7 @@ import numpy as np
 from kpipe.models import ceilings, power_model
 from kpipe.models.exposure import Cells, estimate_response
 from kpipe.models.sensor import MS, Series
+from kpipe.models.timeline import SharedClock
 
 _RATE_OF = {"dram": ["dram_read", "dram_copy"], "l2": ["l2_read"], "l1": ["l1_read"]}
 # cuBLAS does not say what its products move. These are ncu's figures for them on Hopper, for each unit of tensor use.
@@ -53,7 +54,7 @@ def _fit_power(report: dict[str, Any], peaks: dict[str, float], series: Series, 
 
 def _fit_sensor(bursts: list[list[int]], series: Series, origin: int) -> dict[str, Any]:
     start, end = (np.array(bursts)[:, :2] - origin).T
-    cells = Cells.of(start, end, (end - start).astype(float), np.zeros(len(start), np.int32), MS)
+    cells = Cells.of(start, end, SharedClock(start, end), np.zeros(len(start), np.int32), MS)
     found = estimate_response(cells, series, (series.time > start[0] + 100 * MS) & (series.time < end[-1]))
     return {"sensor": {name: round(ns, -4) for name, ns in asdict(found).items()}} if found else {}
 

@@ -6,11 +6,13 @@ is then handed to whatever ran at that time, so that any long stretch sums to wh
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kpipe.models.exposure import Cells, estimate_response, noise_level
 from kpipe.models.sensor import MS, Z90, Response, Series
+from kpipe.models.timeline import SharedClock
 from kpipe.models.workspace import Array
 
 MEASURED, FITTED, MODELLED, TIME_SHARE = range(4)  # strongest first; queries/macros.sql names them
@@ -37,6 +39,10 @@ class Activities:
     idle_before_ns: Array
     group: Array
     prior_w: Array  # power above idle by the counter model; NaN where there is none
+
+    @cached_property
+    def clock(self) -> SharedClock:
+        return SharedClock(self.start, self.end)
 
 
 @dataclass
@@ -146,10 +152,11 @@ def _settle(
         busy_scale, idle_scale = (1 + surprise * busy).clip(0.1, 5), (1 + 0.1 * surprise * idle).clip(0.05, 10)
         edges = np.concatenate([[first], (times[firsts[1:]] + times[firsts[1:] - 1]) / 2 - delay, [last]])
 
-    scaled_time = np.append(0, np.cumsum(np.diff(edges) * busy_scale))
-    joules = np.interp(work.end, edges, scaled_time)
-    joules -= np.interp(work.start, edges, scaled_time)
-    joules *= work.share_ns / np.maximum(work.end - work.start, 1) * shape * power[work.group] / 1e9
+    shared_edges = work.clock.at(edges)
+    scaled_time = np.append(0, np.cumsum(np.diff(shared_edges) * busy_scale))
+    joules = np.interp(work.clock.at(work.end), shared_edges, scaled_time)
+    joules -= np.interp(work.clock.at(work.start), shared_edges, scaled_time)
+    joules *= shape * power[work.group] / 1e9
     # Idle time up to an edge is that before the next activity, less the part of its gap that is still to come.
     following = np.searchsorted(work.start, edges).clip(max=len(work.start) - 1)
     to_come = (work.start[following] - edges).clip(0)
@@ -220,7 +227,7 @@ def attribute(
     work: Activities, prior: Prior, series: Series, total: tuple[float, float], recorded: tuple[float, float]
 ) -> Attribution:
     """`total` is the joules of the whole span with their standard error; `recorded` is when the trace was on."""
-    cells = Cells.of(work.start, work.end, work.share_ns, work.group, max(MS, series.period_ns // (20 * MS) * MS))
+    cells = Cells.of(work.start, work.end, work.clock, work.group, max(MS, series.period_ns // (20 * MS) * MS))
     usable = _usable(work, series, recorded)
     found = estimate_response(cells, series, usable)
     series = replace(series, response=found or series.response)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kpipe.models.sensor import AVERAGE, INSTANT, Response, Series
+from kpipe.models.timeline import SharedClock
 from kpipe.models.workspace import Array
 
 _CHUNK = 500_000
@@ -23,7 +24,7 @@ class Cells:
     share: Array
 
     @classmethod
-    def of(cls, start: Array, end: Array, share_ns: Array, group: Array, size_ns: float) -> "Cells":
+    def of(cls, start: Array, end: Array, clock: SharedClock, group: Array, size_ns: float) -> "Cells":
         """From activities in order of start."""
         size, count = int(size_ns), int(group.max()) + 1
         keys, shares = [], []
@@ -32,8 +33,8 @@ class Cells:
             pieces = ends // size - begins // size + 1
             owner = np.repeat(np.arange(len(begins)), pieces)
             cell = (begins // size - np.cumsum(pieces) + pieces)[owner] + np.arange(len(owner))
-            inside = np.minimum(ends[owner], (cell + 1) * size) - np.maximum(begins[owner], cell * size)
-            weight = inside * (share_ns[at : at + _CHUNK] / np.maximum(ends - begins, 1) / size)[owner]
+            first, last = np.maximum(begins[owner], cell * size), np.minimum(ends[owner], (cell + 1) * size)
+            weight = (clock.at(last) - clock.at(first)) / size
             key = cell * count + group[at : at + _CHUNK][owner]
             order = np.argsort(key, kind="stable")
             firsts = np.flatnonzero(np.diff(key[order], prepend=key[order[0]] - 1))

@@ -48,7 +48,7 @@ def _undo_steps(time: Array, series: dict[str, Array], steps: list[tuple[int, in
     reference, settled = 0, epoch_ns is None
     for row, size in steps:
         # The trace read the clock before this step if the log had passed that time by then.
-        settled = settled or time[max(0, row - 1)] >= (epoch_ns or 0)
+        settled = settled or time[row] - size >= (epoch_ns or 0)
         before += size
         reference = reference if settled else before
         for rows in series.values():

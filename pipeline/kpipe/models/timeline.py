@@ -16,21 +16,28 @@ class Occupancy:
     share_ns: Array  # its duration, with each moment divided evenly among the activities running then
 
 
-def occupancy(start: Array, end: Array) -> Occupancy:
-    lead = np.zeros_like(start)
-    lead[1:] = start[1:] - np.maximum.accumulate(end)[:-1]
-    overlapped = lead < 0
-    overlapped[:-1] |= start[1:] < end[:-1]
-    share = (end - start).astype(np.float64)
-    if overlapped.any():
-        begins, ends = start[overlapped], end[overlapped]
-        edges = np.concatenate([begins, ends])
+class SharedClock:
+    """A clock that runs n times slower while n activities overlap: what passes on it is each one's share."""
+
+    def __init__(self, start: Array, end: Array) -> None:
+        """For activities in order of start."""
+        self.overlapped = np.append(False, start[1:] < np.maximum.accumulate(end)[:-1])
+        self.overlapped[:-1] |= start[1:] < end[:-1]
+        edges = np.concatenate([start[self.overlapped], end[self.overlapped]])
         order = np.argsort(edges, kind="stable")
-        running = np.cumsum(np.where(order < len(begins), 1, -1))[:-1]
-        each_got = np.empty(len(edges))
-        each_got[order] = np.append(0, np.cumsum(np.diff(edges[order]) / np.maximum(running, 1)))
-        share[overlapped] = each_got[len(begins) :] - each_got[: len(begins)]
-    return Occupancy(np.maximum(lead, 0), overlapped, share)
+        running = np.cumsum(np.where(order < len(edges) // 2, 1, -1))[:-1]
+        self._edges = edges[order].astype(np.float64)
+        self._behind = np.append(0, np.cumsum(np.diff(self._edges) * (1 - 1 / np.maximum(running, 1))))
+
+    def at(self, times: Array) -> Array:
+        return np.asarray(times - np.interp(times, self._edges, self._behind)) if len(self._edges) else times
+
+
+def occupancy(start: Array, end: Array) -> Occupancy:
+    gap = np.append(0, start[1:] - np.maximum.accumulate(end)[:-1]).clip(0)
+    clock, share = SharedClock(start, end), (end - start).astype(np.float64)
+    share[clock.overlapped] = (clock.at(end[clock.overlapped]) - clock.at(start[clock.overlapped])).clip(0)
+    return Occupancy(gap, clock.overlapped, share)
 
 
 @model(needs="_activities", makes="_occupancy")

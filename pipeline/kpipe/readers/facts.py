@@ -102,7 +102,10 @@ class Facts:
         return self.folder / f"{table}.parquet"
 
     def rows(self, table: str) -> int:
-        return int(pq.read_metadata(self.path(table)).num_rows) if self.path(table).exists() else 0
+        if not self.path(table).exists():
+            return 0
+        with self.path(table).open("rb") as file:  # Arrow takes only UTF-8 paths
+            return int(pq.read_metadata(file).num_rows)
 
     def write(self, table: str, rows: list[dict[str, Any]] | dict[str, Any]) -> None:
         """Store rows, or whole columns. Columns left out of a row are NULL."""

@@ -1,6 +1,7 @@
 """Reads a run's inputs on a Dask cluster whose workers see the same folders."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from kpipe.errors import KpipeError
 from kpipe.version import VERSION
@@ -34,7 +35,7 @@ def read_there(
 
     with client:
         report("waiting for the cluster's workers")
-        futures = [client.submit(_attempt, task, VERSION, pure=False) for task in tasks]
+        futures = [client.submit(_attempt, replace(t, path=t.path.absolute()), VERSION, pure=False) for t in tasks]
         results: list[ingest.Entry | KpipeError] = []
         for task, future in zip(tasks, futures, strict=True):
             try:

@@ -51,9 +51,9 @@ def _share(limit: float | str | None, flag: str) -> float | None:
 
 def _pair_kernels(a: Side, b: Side) -> None:
     """A CSV has no mangled names, so the same kernel can have two ids."""
-    if lonely := {names.plain(row["name"]): key for key, row in a.kernels.items() if key not in b.kernels}:
+    if lonely := {names.loose(row["name"]): key for key, row in a.kernels.items() if key not in b.kernels}:
         for key, row in b.kernels.items():
-            if key not in a.kernels and (twin := lonely.pop(names.plain(row["name"]), None)):
+            if key not in a.kernels and (twin := lonely.pop(names.loose(row["name"]), None)):
                 b.known_as[key] = twin
     a.by_work = b.by_work = a.fully_counted() & b.fully_counted()
 
