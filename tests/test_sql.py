@@ -9,7 +9,7 @@ import pytest
 import kpipe
 from kpipe.store import schema
 from support import analyze, cli, rows
-from traces import MS, S, Trace, power_log
+from traces import MS, S, Trace, constant, power_log
 
 QUERY = "select short_name, launches from kernels where short_name in ('triad', 'fill') order by 1"
 
