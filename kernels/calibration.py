@@ -29,6 +29,7 @@ class Load:
     name: str
     launch: Callable[[], None]
     work: dict[str, float]  # a launch: bytes by memory level, FLOPs by pipe, and warp instructions as `issue`
+    for_power: bool = True  # else only its rate is wanted
     seconds: float = 0.0
 
 
@@ -65,8 +66,9 @@ def _plain_loads(device: driver.Device, data: c_uint64) -> Iterator[Load]:
     operations = float(blocks * ptx.THREADS * rounds * ptx.CHAINS * ptx.UNROLL)
     yield Load("integer", _bind(ptx.integer("integer"), "integer", blocks, data, 1, rounds), {"issue": operations / 32})
     for pipe, flops in ("fp32", 2), ("fp16", 4), ("fp64", 2):
-        launch = _bind(ptx.fma(pipe, pipe), pipe, blocks, data, 1, rounds)
-        yield Load(pipe, launch, {pipe: operations * flops, "issue": operations / 32})
+        for name, products in (f"{pipe}_squares", False), (pipe, True):
+            launch = _bind(ptx.fma(name, pipe, products), name, blocks, data, 1, rounds)
+            yield Load(name, launch, {pipe: operations * flops, "issue": operations / 32}, for_power=products)
 
 
 def _tensor_loads(device: driver.Device, data: c_uint64, skipped: dict[str, str]) -> Iterator[Load]:
@@ -129,7 +131,7 @@ def calibrate() -> dict[str, Any]:
         for group in _plain_loads(device, data), _tensor_loads(device, data, skipped):
             for load in group:
                 load.seconds = _best_seconds(load.launch, watch)
-                bursts = _bursts(load, POWER_S, lambda: BURST_S * chance.uniform(0.7, 1.3), watch)
+                bursts = _bursts(load, POWER_S * load.for_power, lambda: BURST_S * chance.uniform(0.7, 1.3), watch)
                 loads.append({"name": load.name, "work": load.work, "seconds": load.seconds, "bursts": bursts})
                 if load.name == "dram_copy":
                     sensor = _bursts(load, SENSOR_S, lambda: chance.uniform(0.005, 0.06), watch)

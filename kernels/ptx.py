@@ -52,10 +52,11 @@ def _keep(kind: str, register: str) -> str:
     return "setp.eq.u64 more, elements, 0;\n    " + _each(f"@more st.global.{kind} [data + 8 * #], {register}#;")
 
 
-def fma(name: str, pipe: str) -> str:
+def fma(name: str, pipe: str, products: bool) -> str:
     """Power follows how many bits toggle, so the operands must look like real data.
 
-    Half of the instructions are x ← x² − 1.9, which is chaotic and bounded. The other half sum products of those.
+    x ← x² − 1.9 is chaotic and bounded, and reaches the pipe's best rate. With `products`, half of the instructions
+    sum products of those instead. Three different operands are slower to fetch, and draw what real code does.
     """
     seed = "and.b32 a, thread, 1023; cvt.rn.f32.u32 seed, a; mul.f32 seed, seed, 0f3A000000;"
     kind, convert, constant = {
@@ -64,12 +65,13 @@ def fma(name: str, pipe: str) -> str:
         "fp16": ("f16x2", "cvt.rn.f16.f32 half, seed; mov.b32 x#, {half, half};", "mov.b32 c, 0xBF9ABF33;"),
     }[pipe]
     stored = "b32" if pipe == "fp16" else kind
+    squares = _each(f"fma.rn.{kind} x#, x#, x#, c;")
     return _kernel(
         name,
         f".reg .f32 seed; .reg .b16 half; .reg .{stored} c, x<{CHAINS}>, y<{CHAINS}>;",
         seed + constant + _each(f"add.f32 seed, seed, 0f3DCCCCCD; {convert} mov.{stored} y#, c;"),
-        (_each(f"fma.rn.{kind} x#, x#, x#, c;") + _each(f"fma.rn.{kind} y#, x#, x$, y#;")) * (UNROLL // 2),
-        _keep(stored, "y"),
+        (squares + (_each(f"fma.rn.{kind} y#, x#, x$, y#;") if products else squares)) * (UNROLL // 2),
+        _keep(stored, "y" if products else "x"),
     )
 
 

@@ -20,7 +20,7 @@ TRAIN, KNOWN = FIXTURES / "train.sqlite.gz", FIXTURES / "known_basic.sqlite.gz"
 
 
 def selected(tools, names):
-    """The positions in a sequence of launches that ncu's documentation says its options select."""
+    """The positions in a sequence of launches that ncu's options select, as they were seen to on a card."""
     _, _, _, name, invocation = tools.ncu_option("--kernel-id").split(":")
     seen, found = collections.Counter(), []
     for position in range(int(tools.ncu_option("--launch-skip-before-match")), len(names)):
@@ -49,6 +49,34 @@ def test_few_launches_cover_a_training_step(monkeypatch):
     assert value(run, "SELECT counter_share FROM summary") >= 0.95
     step_flops = value(run, "SELECT tensor_flops / 50 FROM phases WHERE path = 'step'")
     assert step_flops == pytest.approx(6_332_996_386_816, rel=0.005)
+
+
+@pytest.mark.parametrize(("cut", "skipped"), [([], "2"), (["--start=0.04"], "4")])
+def test_ncu_counts_only_the_launches_inside_the_range(monkeypatch, cut, skipped):
+    trace = Trace()
+    for start in range(0, 80 * MS, 10 * MS):
+        trace.range("inner", start + MS, start + 2 * MS)
+        trace.kernel("after", trace.kernel("k", trace.kernel("k", start, MS), 4 * MS), MS)
+    tools = Nsight(monkeypatch, trace.write(), ncu_csv([("k", 4 * MS, 2, 1)]))
+    cli(*CAPTURE, "--range=inner", *cut, "--", "true")
+    options = [tools.ncu_option(flag) for flag in ("--nvtx-include", "--launch-skip-before-match", "--kernel-id")]
+    assert options == ["inner/", skipped, "::regex:^(k)$:^(1)$"]
+
+
+def test_invocations_are_numbered_across_processes(monkeypatch):
+    trace = Trace()
+    trace.kernel("k", trace.kernel("k", 0, MS), 5 * MS, pid=2)
+    tools = Nsight(monkeypatch, trace.write(), ncu_csv([("k", MS, 2, 1)]))
+    cli(*CAPTURE, "--", "true")
+    assert tools.ncu_option("--kernel-id") == "::regex:^(k)$:^(1|2)$"
+
+
+def test_events_that_nsys_could_not_import_make_the_run_partial(monkeypatch):
+    tools = Nsight(monkeypatch, KNOWN)
+    (tools.folder / "nsys.log").write_text("**** Errors occurred while processing the raw events. ****")
+    cli(*CAPTURE, "--no-counters", "--", "true", status=1)
+    assert "import_errors" in findings("run")
+    assert kpipe.open("run").manifest["status"] == "partial"
 
 
 def test_nccl_is_left_out(monkeypatch):

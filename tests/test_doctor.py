@@ -43,6 +43,7 @@ MESSAGES = {
     "capture_range_unseen": "No reports were generated",
     "orphans": "Waiting for termination of re-parented processes.",
     "importer_missing": "The importer binary and its dependencies were not found.",
+    "import_errors": "Importer error status: Importation succeeded with non-fatal errors.",
     "stream_incomplete": "Qdstrm file is incomplete.",
     "report_misplaced": "Failed to create '/out/report.nsys-rep': File exists.",
     "stale_export": "NOTICE: Existing SQLite export found: report.sqlite",

@@ -16,6 +16,7 @@ elif tool == "nsys" and arguments[0] == "profile":
     output = next(word for word in arguments if word.startswith("--output=")).partition("=")[2].replace("%%", "%")
     subprocess.run(arguments[next(n for n, word in enumerate(arguments) if n and word[0] != "-") :], close_fds=False)
     shutil.copyfile(folder / "trace", f"{output}.sqlite")
+    print((folder / "nsys.log").read_text() if (folder / "nsys.log").exists() else "Generated:")
 elif (folder / "ncu.log").exists():
     print((folder / "ncu.log").read_text())
 elif "kpipe.kernels.probe" in arguments:

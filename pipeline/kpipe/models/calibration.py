@@ -10,7 +10,6 @@ from kpipe.models.exposure import Cells, estimate_response
 from kpipe.models.sensor import MS, Series
 from kpipe.models.timeline import SharedClock
 
-_RATE_OF = {"dram": ["dram_read", "dram_copy"], "l2": ["l2_read"], "l1": ["l1_read"]}
 # cuBLAS does not say what its products move. These are ncu's figures for them on Hopper, for each unit of tensor use.
 _BESIDE_TENSOR = {"dram": 0.27, "l2": 0.95, "issue": 0.17}
 # These chips' L2 has two halves, and DRAM traffic for the far half passes through both.
@@ -30,7 +29,7 @@ def _fit_power(report: dict[str, Any], peaks: dict[str, float], series: Series, 
 
     idle_w, _ = _mean_power(series, report["loads"][0]["bursts"], origin)
     uses, watts, measured = [], [], {}
-    for load in report["loads"][1:]:
+    for load in (load for load in report["loads"][1:] if load["bursts"]):
         mean_w, duty = _mean_power(series, load["bursts"], origin)
         measured[load["name"]] = round(idle_w + (mean_w - idle_w) / duty, 1)
         work = {"dram": 0, "l2": 0, "l1": 0, "issue": 0} | load["work"]
@@ -61,13 +60,11 @@ def _fit_sensor(bursts: list[list[int]], series: Series, origin: int) -> dict[st
 
 def fit(report: dict[str, Any], series: Series | None, origin: int, limit_w: float | None) -> dict[str, Any]:
     """`report` is what kernels/calibration.py printed; the series' times count from the unix time `origin`."""
-    rates = {
-        (load["name"], roof): amount / load["seconds"]
-        for load in report["loads"]
-        for roof, amount in load["work"].items()
-    }
-    attainable = {name: rate for (name, roof), rate in rates.items() if name == roof}
-    attainable = {level: max(rates[name, level] for name in loads) for level, loads in _RATE_OF.items()} | attainable
+    attainable: dict[str, float] = {}
+    for load in report["loads"]:
+        for roof, amount in load["work"].items():
+            if load["name"].startswith(roof):  # a load is named after the roof that it is meant to reach
+                attainable[roof] = max(attainable.get(roof, 0), amount / load["seconds"])
     clock, sms = report["max_clock_hz"], report["sm_count"]
     peaks = ceilings.architecture_peaks(report["compute_capability"], sms, clock)
     peaks |= {"dram": report["dram_bytes_per_s"], "issue": ceilings.ISSUES_PER_SM * sms * clock}

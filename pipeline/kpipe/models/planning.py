@@ -1,7 +1,8 @@
 """Chooses the few launches that ncu should profile, from a trace of the same program.
 
 ncu can be given one set of kernel names and one set of invocation numbers, and profiles every pair of them. It
-counts invocations for each name, from the launch at which it is told to begin.
+counts only launches that pass its NVTX filter. Of those it skips as many as it is told, and then numbers each name's
+invocations across all processes. (Its manual says that the launch's shape counts too; with a regex it does not.)
 """
 
 import difflib
@@ -70,10 +71,10 @@ def _step(classes: Classes, duration: Array) -> tuple[int, int] | None:
     return int(passes[min(2, len(passes) - 2)]), int(np.median(np.diff(passes)))
 
 
-def _invocations(name: Array, owner: Array) -> Array:
-    """Each launch's number, from 1, among those of its name in its process."""
+def _invocations(name: Array) -> Array:
+    """Each launch's number, from 1, among those of its name."""
     numbers = np.empty(len(name), np.int64)
-    for each in groups(owner.astype(np.int64) * (name.max() + 1) + name).values():
+    for each in groups(name).values():
         numbers[each] = np.arange(1, len(each) + 1)
     return numbers
 
@@ -120,8 +121,13 @@ def _one_card_for_all(space: Workspace) -> tuple[int, int] | None:
     return cards[0][:2] if alike else None
 
 
-def plan(space: Workspace, patterns: list[str], cover: float, most: int, whole_trace: bool) -> Plan | None:
-    """None when there is nothing to profile. `whole_trace` says that the trace began with the program."""
+def plan(
+    space: Workspace, patterns: list[str], cover: float, most: int, whole_trace: bool, between: tuple[float, float]
+) -> Plan | None:
+    """None when there is nothing to profile. `whole_trace` says that the trace began with the program.
+
+    The workspace must be cut only as ncu's filters can cut. Of what is left, those that start `between` are wanted.
+    """
     kernels = space.records(
         "FROM _labels SEMI JOIN (FROM _activities POSITIONAL JOIN _attribution WHERE selected) USING (kernel_id)"
     )
@@ -140,7 +146,10 @@ def plan(space: Workspace, patterns: list[str], cover: float, most: int, whole_t
     order = np.lexsort((made, process))
     order = order[gpu[order] == card[0]] if card else order
     classes = classify(key[order], duration[order])
-    asked = selected[order] & np.isin(kernel[order], list(wanted & names.keys()))
+    seen = selected[order]
+    asked = (selected & (start >= between[0]) & (start < between[1]) & np.isin(kernel, list(wanted & names.keys())))[
+        order
+    ]
     if not asked.any():
         return None
     kind = classes.of_launch
@@ -160,16 +169,16 @@ def plan(space: Workspace, patterns: list[str], cover: float, most: int, whole_t
     enough = firsts[np.searchsorted(np.cumsum(gain[kind[positions[firsts]]])[:-1], goal)]
     window = positions[positions <= max(positions[enough], skip + (step[1] - 1 if step else 0))]
 
-    launches = order[window]
+    launches, counted = order[window], skip + np.flatnonzero(seen[skip : window[-1] + 1])
     distinct, name = np.unique(kernel[launches], return_inverse=True)
-    number = _invocations(name, process[launches])
+    number = _invocations(kernel[order[counted]])[np.searchsorted(counted, window)]
     picked = _pick(name, number, kind[window], gain, goal, most)
     if not len(picked):
         return None
     return Plan(
         names=[names[each] for each in distinct[np.unique(name[picked])].tolist()],
         invocations=np.unique(number[picked]).tolist(),
-        skip=skip,
+        skip=int(seen[:skip].sum()),
         launches=ids[launches[picked]].tolist(),
         cover=float(gain[np.unique(kind[window[picked]])].sum()),
         step=step[1] if step and step[1] > 1 else None,

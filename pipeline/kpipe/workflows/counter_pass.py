@@ -1,5 +1,6 @@
 """The second pass of a capture: what ncu is to profile, planned from the trace."""
 
+import math
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -68,12 +69,12 @@ def prepare(run: Run, settings: Settings, options: Options) -> Planned | None:
     ]
     bounds = settings.bounds
     with tempfile.TemporaryDirectory(prefix="kpipe-") as scratch, database.connect() as connection:
-        space = Workspace(connection, sources, replace(options, planned_launches=[]))
+        space = Workspace(connection, sources, replace(options, planned_launches=[], start_ns=None, end_ns=None))
         graph.build(space, Path(scratch), lambda _: None, only=["_attribution", "_labels"])
         most = max(1, int(settings.counter_budget_s / ncu.SECONDS_A_LAUNCH))
-        plan = planning.plan(
-            space, settings.kernels, settings.cover, most, not (bounds.capture_range or bounds.delay_s)
-        )
+        whole_trace = not (bounds.capture_range or bounds.delay_s)
+        between = options.start_ns or 0, options.end_ns or math.inf
+        plan = planning.plan(space, settings.kernels, settings.cover, most, whole_trace, between)
         if plan is None:
             return None
         paths = space.records("FROM _paths ORDER BY path_id")

@@ -175,8 +175,10 @@ class Station:
         elif outcome.status:
             message = f"{who} ended with status {outcome.status}, so the run is partial."
             notes.add("workload_failed", "error", message, logs.remedy("workload_crashed", self._where.kinds))
-        if not any(self._raw.glob(f"trace{self._suffix}.*")):
-            verdict = probes.explained(log.read_text(errors="replace"), "nsys wrote no report", self._where)
+        said = log.read_text(errors="replace")
+        lost = [each.evidence for each in logs.diagnose(said) if each.code == "import_errors"]
+        if lost or not any(self._raw.glob(f"trace{self._suffix}.*")):
+            verdict = probes.explained(lost[0] if lost else said, "nsys wrote no report", self._where)
             notes.add(verdict.code, "error", verdict.detail, verdict.remedy)
             notes.exit_status = notes.exit_status or 1
         return notes
