@@ -5,7 +5,7 @@ CREATE TABLE ranges (
     rank INTEGER,     -- Rank of the process.
     pid BIGINT,       -- Process.
     tid INTEGER,      -- Thread that opened it.
-    kind VARCHAR,     -- push_pop, start_end, or operator (PyTorch's, with a name for each call).
+    kind VARCHAR,     -- push_pop, start_end, or operator (PyTorch's and XLA's, with a name for each call).
     domain VARCHAR,   -- NVTX domain; NULL for the default one.
     name VARCHAR,     -- Its text.
     start_ns BIGINT,  -- Start on the host.

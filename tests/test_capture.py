@@ -145,7 +145,9 @@ def test_mistakes_are_caught_before_anything_runs(arguments, cause):
 
 @needs_ncu
 def test_dry_run_prints_both_commands():
-    printed = cli("capture", "--dry-run", "--range", "a,b", "--", "python", "my bench.py").stdout
+    printed = cli(
+        "capture", "--dry-run", "--range", "a,b", "--nsys-arg=--nvtx-domain-exclude=TSL", "--", "python", "my bench.py"
+    ).stdout
     for part in "--cuda-graph-trace=node", "--sample=none", "--clock-control none", r"'a\,b/'", "python 'my bench.py'":
         assert part in printed
     assert not Path("reports").exists()

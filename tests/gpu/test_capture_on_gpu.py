@@ -70,7 +70,7 @@ def test_kernel_and_range_narrow_counters_and_tables(counters):
     assert len(profiled) == 1
     assert "GeluBackward" in profiled[0]["name"]
     assert {each["name"] for each in rows(run, "FROM phases WHERE path NOT LIKE '%:%'")} == {"backward"}
-    assert value(run, "SELECT count(profile_id) FROM launches") == 4 * 62
+    assert 0.95 * 4 * 62 <= value(run, "SELECT count(profile_id) FROM launches") <= 4 * 62  # --cover is 0.95
 
 
 def test_reference_kernels_do_the_work_on_paper(counters, reference):

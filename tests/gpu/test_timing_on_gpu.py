@@ -54,16 +54,8 @@ def test_cupti_mode_agrees_with_nsys(library):
     printed = subprocess.check_output([sys.executable, "-c", PROGRAMS[library] + MEASURE], text=True)
     cupti_ms, events_ms = map(float, printed.split())
     loop = "\nfor _ in range(30): f(); wait()\n"
-    result = cli(
-        "capture",
-        "-o",
-        "run",
-        "--no-counters",
-        "--no-power",
-        sys.executable,
-        "-c",
-        PROGRAMS[library] + loop + UNDER_A_PROFILER,
-    )
+    options = ["-o", "run", "--no-counters", "--no-power", "--nsys-arg=--trace=cuda"]  # JAX's ranges break nsys 2025.3
+    result = cli("capture", *options, sys.executable, "-c", PROGRAMS[library] + loop + UNDER_A_PROFILER)
     nsys_ms = value("run", "SELECT median_ns / 1e6 FROM kernels ORDER BY total_ns DESC LIMIT 1")
     print(f"{library}: cupti {cupti_ms:.4f} ms, nsys {nsys_ms:.4f} ms, events {events_ms:.4f} ms")
     assert nsys_ms > 0.1
@@ -186,22 +178,8 @@ def test_bench_tells_compute_from_memory(torch):
 
 
 def test_bench_records_a_case_that_runs_out_of_memory(torch):
-    print(
-        cli(
-            "bench",
-            "-o",
-            "run",
-            "--ops",
-            "gemm",
-            "--dtypes",
-            "tf32",
-            "fp8",
-            "int8",
-            "--shapes",
-            "m=2048,100000000",
-            "n=4096",
-        ).stdout
-    )
+    cases = ["--ops", "gemm", "--dtypes", "tf32", "fp8", "int8", "--shapes", "m=2048,100000000", "n=4096"]
+    print(cli("bench", "-o", "run", *cases).stdout)
     assert mapping("run", "SELECT status, count(*) FROM benchmarks GROUP BY 1") == {"ok": 3, "out_of_memory": 3}
 
 

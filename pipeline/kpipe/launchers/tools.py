@@ -64,7 +64,8 @@ class Tool:
 @cache
 def _flags(tool: Tool, subcommand: tuple[str, ...]) -> frozenset[str]:
     result = tool.run(*subcommand, "--help", timeout=30)
-    return frozenset(re.findall(r"--[a-z][a-z0-9-]+", result.stdout + result.stderr))
+    found = re.findall(r"(--[a-z][a-z0-9-]+)(?:\[([a-z|-]+)\])?", result.stdout + result.stderr)
+    return frozenset(stem + ending for stem, endings in found for ending in endings.split("|"))  # as in --a-[b|c]
 
 
 def release(version: str) -> tuple[int, ...]:

@@ -8,8 +8,8 @@ from kpipe.readers.nsys_export import Export
 _MARK, _PUSH_POP, _START_END, _DOMAIN = 34, 59, 60, 75
 _TABLE = "NVTX_EVENTS"
 
-# PyTorch's emit_nvtx makes a range with a name of its own for every operator call.
-_OPERATOR = r", (op_id|seq|stashed seq) ?= ?-?\d|, sizes = \["
+# PyTorch's emit_nvtx makes a range with a name of its own for every operator call, and XLA for every thunk and pass.
+_OPERATOR = r", (op_id|seq|stashed seq) ?= ?-?\d|, sizes = \[|^(Thunk|XlaPass\w*):#"
 
 RANGES = f"""
 SELECT process, tid, CASE WHEN type = {_START_END} THEN 'start_end'
