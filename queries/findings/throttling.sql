@@ -1,9 +1,9 @@
 -- A clock that the power cap or heat held down. At most, the busy time would shrink as the clock rose.
-SELECT if(capped, 'power_capped', 'thermal_throttling') AS code, 'warning' AS severity, gpu,
+SELECT if(capped, 'power_capped', 'thermal_throttling') AS code, if(c.clock_hz >= max_clock_hz, 'info', 'warning') AS severity, gpu,
     busy_ns * greatest(0, 1 - c.clock_hz / max_clock_hz) AS at_stake_ns,
     concat(
         if(capped, 'The power cap', 'Heat'), format(' held the clock down for {} of the working time', percent(greatest(capped_share, hot_share))),
-        format(': {:.0f} MHz, where the roofs assume {:.0f}', c.clock_hz / 1e6, max_clock_hz / 1e6), '.') AS message,
+        format(': {:.0f} MHz, where the roofs assume {:.0f}', nullif(c.clock_hz, max_clock_hz) / 1e6, max_clock_hz / 1e6), '.') AS message,
     if(capped, 'Judge kernels by roofline.efficiency_at_clock. Under a cap, saving joules is what saves time.',
         'Check the cooling; `nvidia-smi -q -d TEMPERATURE` shows the thresholds.') AS remedy
 FROM (SELECT *, capped_share >= hot_share AS capped FROM _clocks) c JOIN gpus USING (gpu) JOIN _spans USING (gpu)

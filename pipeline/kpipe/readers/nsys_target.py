@@ -12,7 +12,8 @@ _RANK_VARIABLES = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLU
 _NAMED_THREAD = 39
 _HARMLESS = re.compile(
     r"No \w[\w ]* events collected|might have not been started correctly|Deep copy fields|CPU IP/backtrace"
-    r"|Thread scheduling|context switch|Unable to collect CPU|Unified Memory|paranoid|Not all NVTX events",
+    r"|Thread scheduling|context switch|Unable to collect CPU|Unified Memory|paranoid|Not all NVTX events"
+    r"|nvtxDomainDestroy",
     re.IGNORECASE,
 )
 

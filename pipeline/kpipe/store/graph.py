@@ -1,6 +1,7 @@
 """Builds the tables: SQL files and Python models, each after whatever it reads."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from graphlib import TopologicalSorter
@@ -67,8 +68,10 @@ def _gather_findings(space: Workspace) -> None:
         space.connection.execute(f"INSERT INTO _findings BY NAME {query}")
 
 
-def build(space: Workspace, folder: Path, starting: Callable[[str], None], only: Sequence[str] = ()) -> None:
-    """Write every table into `folder`, or make `only` these. `starting` is told the name of each stage."""
+def build(
+    space: Workspace, folder: Path, starting: Callable[[str], None], only: Sequence[str] = ()
+) -> dict[str, float]:
+    """Write every table into `folder`, or `only` these. Returns each stage's seconds; `starting` is told of each."""
     nodes = MODELS | {f"step {name}": _step(sql) for name, sql in schema.sql_files("steps").items()}
     nodes |= {f"table {name}": _table(table, folder) for name, table in schema.tables().items()}
     everything = tuple(made for node in nodes.values() for made in node.makes if made != "findings")
@@ -80,6 +83,10 @@ def build(space: Workspace, folder: Path, starting: Callable[[str], None], only:
     wanted = {maker[table] for table in only or maker}
     for name in reversed(order):
         wanted.update(needs[name] if name in wanted else ())
+    seconds = {}
     for name in filter(wanted.__contains__, order):
         starting(name)
+        began = time.perf_counter()
         nodes[name].run(space)
+        seconds[name] = round(time.perf_counter() - began, 3)
+    return seconds

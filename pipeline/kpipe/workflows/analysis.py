@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -155,13 +156,15 @@ def build(
             ingest.Task(path, known, run.absolute(), staging.absolute(), options, resources.memory_limit)
             for path in paths
         ]
+        began = time.perf_counter()
         entries = gone + _read_inputs(tasks, resources, bool(recorded) and not set(paths) - set(recorded), findings)
         entries.sort(key=lambda entry: (order.get(entry["path"], len(order)), ingest.natural_order(entry["path"])))
         sources = ingest.load_facts(entries, run, staging, findings)
+        manifest["seconds"] = {"reading": round(time.perf_counter() - began, 3)}
 
         with database.connect(staging / "spill", resources.memory_limit) as connection:
             space = Workspace(connection, sources, options, findings)
-            graph.build(space, staging / "tables", resources.on_stage)
+            manifest["seconds"] |= graph.build(space, staging / "tables", resources.on_stage)
             used = [ceilings.calibration_for(card, options.calibrations) for card in space.records("FROM _cards")]
         options = replace(options, calibrations=[each for n, each in enumerate(used) if each and each not in used[:n]])
         manifest |= {"options": asdict(options), "inputs": entries, "tables": list(schema.tables())}

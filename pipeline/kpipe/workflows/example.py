@@ -1,4 +1,4 @@
-"""`kpipe.demo`: the bundled recording of kernels/transformer.py."""
+"""`kpipe.demo`: a recording that comes with kpipe."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -18,7 +18,7 @@ def _is_free(run: Path) -> bool:
 
 
 def demo(*, output: StrPath | None = None, report: bool = True) -> Run:
-    """Analyse a small GPT's training steps, as recorded on a real card. The run goes to reports/example by default."""
+    """Analyse 50 training steps of a small GPT, recorded on an H200. The run goes to reports/example by default."""
     paths = [str(files("kpipe.recording") / name) for name in INPUTS]
     output = output or next(filter(_is_free, folder.default_names("example")))
     return analyze(paths, output=output, ranges=["step"], report=report)

@@ -1,0 +1,100 @@
+"""kpipe's whole analysis beside four reports of `nsys stats`, on a capture that is tiled to millions of launches.
+
+    python benchmarks/analysis_speed.py TRACE.nsys-rep COUNTERS.ncu-rep POWER.csv FOLDER
+
+FOLDER keeps the tiled files. Ten million launches take about 5 GB there.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import kpipe
+import tiling
+from kpipe.launchers import tools
+
+REPORTS = "cuda_gpu_kern_sum,nvtx_kern_sum,nvtx_gpu_proj_sum,cuda_kern_exec_sum"
+KPIPE = [sys.executable, "-m", "kpipe"]
+# What must grow with the copies, and how exactly.
+TOTALS = {
+    "SELECT sum(launches) FROM kernels": 0,
+    "SELECT sum(total_ns) FROM kernels": 0,
+    "SELECT sum(busy_ns) FROM summary": 0,
+    "SELECT sum(kernel_ns) FROM phases": 0,
+    "SELECT sum(flops) FROM phases": 0.005,
+    "SELECT sum(energy_j) FROM energy WHERE kind = 'kernel'": 0.02,
+}
+
+
+def timed(command: list[Any]) -> tuple[float, float]:
+    """Seconds, and the peak resident memory of its largest process in GB."""
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"this failed: {' '.join(map(str, command))}")
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
+
+
+def totals(run: Path) -> list[float]:
+    return [kpipe.open(run).sql(query).item() for query in TOTALS]
+
+
+def measure(options: argparse.Namespace, short: Path, copies: int, once: list[float]) -> str:
+    trace, power, run = (options.folder / name for name in (f"x{copies}.sqlite", f"x{copies}.csv", f"run{copies}"))
+    if not power.exists():
+        tiling.tile_trace(short, trace, copies)
+        tiling.tile_power(short, options.power, power, copies)
+    huge = copies * once[0] > 5e6
+    analyze = [*KPIPE, "analyze", "--no-report", trace, options.counters, power, "-o", run]
+    stats = [tools.find("nsys").path, "stats", "--report", REPORTS, "--format", "csv", trace]
+    ours, theirs = [], []
+    for _ in range(1 if huge else options.repeats):
+        shutil.rmtree(run, ignore_errors=True)
+        ours.append(timed(analyze + ["--memory-limit", "1GB"] * huge))
+        theirs.append(timed(stats) if options.nsys else (math.nan, math.nan))
+    for (query, tolerance), found, short_total in zip(TOTALS.items(), totals(run), once, strict=True):
+        if not math.isclose(found, copies * short_total, rel_tol=tolerance):
+            sys.exit(f"{query} gives {found}, not {copies} × {short_total}")
+    stages = json.loads((run / "run.json").read_text())["seconds"]
+    print(
+        f"{copies} copies:",
+        *(f"{name} {s:.2f} s;" for name, s in stages.items() if s >= 0.02 * ours[-1][0]),
+        file=sys.stderr,
+    )
+    (our_s, our_gb), (their_s, their_gb) = (map(statistics.median, zip(*each, strict=True)) for each in (ours, theirs))
+    sql_s = statistics.median(timed([*KPIPE, "sql", run, "SELECT label, total_ns FROM kernels"])[0] for _ in range(5))
+    return (
+        f"| {copies * once[0]:,} | {our_s:.1f} s | {their_s:.1f} s | {their_s / our_s:.1f}× | {our_gb:.2f} GB | "
+        f"{their_gb:.2f} GB | {sql_s:.2f} s |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in "trace", "counters", "power", "folder":
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--launches", type=float, nargs="+", default=[1, 1e6, 1e7], help="at least this many")
+    parser.add_argument("--repeats", type=int, default=3, help="for a median; above five million launches, 1")
+    parser.add_argument("--no-nsys", dest="nsys", action="store_false", help="time only kpipe")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    if not (short := options.folder / "short.sqlite").exists():
+        tools.find("nsys").run("export", "--type", "sqlite", "--output", short, options.trace)
+    once = totals(kpipe.analyze(short, options.counters, options.power, output=options.folder / "short").path)
+    lines = [measure(options, short, math.ceil(launches / once[0]), once) for launches in options.launches]
+    print("| Launches | kpipe | nsys stats | Ratio | kpipe's memory | nsys's | `kpipe sql` |")
+    print("|--:|--:|--:|--:|--:|--:|--:|", *lines, sep="\n")
+    print(f"`kpipe --help`: {statistics.median(timed([*KPIPE, '--help'])[0] for _ in range(5)):.2f} s")
+
+
+if __name__ == "__main__":
+    main()

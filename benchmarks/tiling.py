@@ -1,0 +1,62 @@
+"""Makes a long recording from a short one, by laying copies of its trace and power log end to end."""
+
+import csv
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+_EVENTS = ["NVTX_EVENTS", *(f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME"))]
+_SENSOR_PERIOD_NS = 100_000_000
+
+
+def _period_ns(db: sqlite3.Connection) -> int:
+    """How far apart the copies lie. The sensor keeps its rhythm across them."""
+    (last,) = db.execute("SELECT max(end) FROM CUPTI_ACTIVITY_KIND_RUNTIME").fetchone()
+    return int(last // _SENSOR_PERIOD_NS + 2) * _SENSOR_PERIOD_NS
+
+
+def tile_trace(source: Path, target: Path, copies: int) -> None:
+    with closing(sqlite3.connect(shutil.copyfile(source, target), isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = OFF")
+        period = _period_ns(db)
+        (calls,) = db.execute("SELECT max(correlationId) + 1 FROM CUPTI_ACTIVITY_KIND_RUNTIME").fetchone()
+        strides = {"start": period, "end": period, "correlationId": calls}
+        for table in _EVENTS:
+            if columns := [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]:
+                values = ", ".join(f'"{c}" + ?1 * {strides[c]}' if c in strides else f'"{c}"' for c in columns)
+                (original,) = db.execute(f"SELECT max(rowid) FROM {table}").fetchone()
+                db.executemany(
+                    f"INSERT INTO {table} SELECT {values} FROM {table} WHERE rowid <= {original} AND end IS NOT NULL",
+                    [[copy] for copy in range(1, copies)],
+                )
+        db.execute(
+            "UPDATE ANALYSIS_DETAILS SET duration = duration + ?1, stopTime = stopTime + ?1", [period * (copies - 1)]
+        )
+
+
+def tile_power(trace: Path, source: Path, target: Path, copies: int) -> None:
+    """`trace` is the short one. The log is kpipe's own, of one card."""
+    with closing(sqlite3.connect(trace)) as db:
+        period = _period_ns(db)
+        (epoch,) = db.execute("SELECT utcEpochNs FROM TARGET_INFO_SESSION_START_TIME").fetchone()
+    header, *rows = csv.reader(source.read_text().splitlines())
+    readings = [(int(ns) - epoch, card, signal, float(value)) for ns, card, signal, value in rows]
+    times, joules = zip(*((ns, value) for ns, _, signal, value in readings if signal == "energy_j"), strict=True)
+    joules_a_copy = np.diff(np.interp([0, period], times, joules))[0]
+    with target.open("w", newline="") as file:
+        out = csv.writer(file, lineterminator="\n")
+        out.writerow(header)
+        for copy in range(copies):
+            out.writerows(
+                (
+                    epoch + copy * period + ns,
+                    card,
+                    signal,
+                    round(value + copy * joules_a_copy * (signal == "energy_j"), 3),
+                )
+                for ns, card, signal, value in readings
+                if (ns >= 0 or copy == 0) and (ns < period or copy == copies - 1)
+            )
