@@ -28,6 +28,13 @@ def connect(spill: Path | None = None, memory_limit: str | None = None) -> Conne
     return connection
 
 
+def cursor(connection: Connection) -> Connection:
+    """A connection to the same database, for another thread."""
+    other = connection.cursor()
+    other.execute("SET enable_progress_bar = false")
+    return other
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

@@ -5,10 +5,9 @@ SELECT * REPLACE (on_card(work_id, gpu) AS work_id),
     end_ns - start_ns AS duration_ns,
     work_id AS work_number,
     on_card(path_id, gpu) AS phase_id
-FROM _activities POSITIONAL JOIN _attribution POSITIONAL JOIN _occupancy POSITIONAL JOIN _matches
-    POSITIONAL JOIN _joules;
+FROM _found;
 
-CREATE TABLE _events AS FROM _every_event WHERE selected;
+CREATE VIEW _events AS FROM _every_event WHERE selected;
 
 CREATE MACRO attribution_name(how) AS ['none', 'thread', 'other_thread', 'graph', 'start_end', 'no_call'][how + 1];
 CREATE MACRO match_name(matched) AS [NULL, 'order', 'alike', 'duration'][matched + 1];

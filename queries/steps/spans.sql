@@ -26,7 +26,7 @@ left_out AS (
         sum(energy_j * inside * high) AS other_high_j, max(method) AS other_method
     FROM (
         SELECT e.*, ratio(least(e.end_ns, t.end_ns) - greatest(e.start_ns, t.start_ns), e.duration_ns) AS inside
-        FROM (FROM _every_event WHERE NOT selected AND (SELECT bool_or(NOT selected) FROM _attribution)) e
+        FROM (FROM _every_event WHERE NOT selected) e
             JOIN totals t USING (gpu)
     ) WHERE inside > 0 GROUP BY gpu
 )

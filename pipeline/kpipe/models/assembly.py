@@ -97,7 +97,7 @@ def _processes(space: Workspace, shifts: list[int]) -> list[int]:
         for row in rows:
             row["rank"] = None
     following = max((row["rank"] + 1 for row in rows if row["working"] and row["rank"] is not None), default=0)
-    for row in sorted(rows, key=lambda row: not row["working"]):
+    for row in sorted(rows, key=lambda row: (not row["working"], row["source"], row["pid"] or 0)):
         if row["rank"] is None or not row["working"]:
             row["rank"], following = following, following + 1
     space.put_records(
@@ -157,7 +157,7 @@ FROM _profiles LEFT JOIN resolved USING (profile_id) ORDER BY profile_id
 @model(
     needs="",
     makes="_cards _sources _processes _activities _waits _ranges _marks _names _kernel_sums _profiled _counters _power"
-    " _benchmarks",
+    " _benchmarks _working",
 )
 def assemble(space: Workspace) -> None:
     _drop_repeats(space)
@@ -224,5 +224,9 @@ def assemble(space: Workspace) -> None:
         lambda n, before: f"file_row_number + {before} AS profile_id, {n} AS source, {gpu(n)}, {rest_on_card}",
     )
     _union(space, "counters", lambda n, _: f"profile::BIGINT + {profiles_before(n)} AS profile_id, metric, value, unit")
+    space.connection.execute(
+        "CREATE TABLE _working AS SELECT process, gpu, min(start_ns) AS start_ns, max(end_ns) AS end_ns"
+        " FROM _activities GROUP BY ALL"
+    )
     _names(space)
     space.connection.execute(_RESOLVE_PROFILES)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kpipe.errors import KpipeError
 from kpipe.models import nesting
-from kpipe.models.workspace import NONE, Array, Workspace, groups, model
+from kpipe.models.workspace import MADE_NS, NONE, Array, Workspace, groups, model
 
 PUSH_POP, START_END, OPERATOR = range(3)
 # How an activity came by its phase. queries/steps/events.sql names them.
@@ -122,11 +122,11 @@ def _cut(
         orphans = ~kept[range_id[members[1][named]]]  # their own range reaches outside the start/end range
         range_id[members[1][named][orphans]] = members[0][named][orphans]
     if options.gpus:
-        selected &= space.arrays("SELECT gpu IN (SELECT gpu FROM _cards WHERE chosen) FROM _activities")[0]
+        selected &= np.isin(space.each["gpu"], space.arrays("SELECT gpu FROM _cards WHERE chosen")[0])
     if options.start_ns is not None or options.end_ns is not None:
         first = -(2**62) if options.start_ns is None else options.start_ns
         last = 2**62 if options.end_ns is None else options.end_ns
-        (starts,) = space.arrays("SELECT start_ns FROM _activities")
+        starts = space.each["start_ns"]
         selected &= (starts >= first) & (starts < last)
         if len(starts) and not selected.any():
             raise KpipeError(
@@ -150,8 +150,8 @@ def attribute(space: Workspace) -> None:
         f" {PUSH_POP} END, start_ns, end_ns, kind = 'push_pop' AND domain IS NULL, {NONE}::BIGINT, 0 FROM _ranges"
     )
     tree = _Tree(*columns)
-    process, tid, call_ns, in_graph = space.arrays(
-        f"SELECT process, coalesce(tid, {NONE}), coalesce(call_ns, {NONE}), in_graph FROM _activities"
+    process, tid, call_ns, in_graph = (
+        space.each[name] for name in ("process", f"coalesce(tid, {NONE})", MADE_NS, "in_graph")
     )
     captured, capture_tid, capture_ns = space.arrays(
         "SELECT activity_id, capture_tid, capture_ns FROM _activities WHERE capture_ns IS NOT NULL"
@@ -191,8 +191,7 @@ def attribute(space: Workspace) -> None:
     members = _span_members(tree, activities_of, call_ns)
     selected, kept = _cut(space, tree, paths, range_id, members)
     phase = nesting.nearest(tree.parent, tree.kind != OPERATOR).astype(np.int32)
-    space.put(
-        "_attribution",
+    space.each.store(
         selected=selected,
         range_id=range_id,
         phase_range_id=phase[range_id],

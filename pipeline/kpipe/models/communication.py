@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kpipe.models.workspace import NONE, Array, Workspace, groups, model
+from kpipe.models.workspace import KERNEL_ID, NONE, Array, Workspace, groups, model
 
 _SLACK_NS = 50_000
 
@@ -68,11 +68,16 @@ def _group(member: Array, kernel: Array, start: Array, end: Array, slack_ns: flo
 
 @model(needs="_activities _attribution _labels _sources", makes="_collectives _overlap")
 def find_waits(space: Workspace) -> None:
-    talking = "kernel_id IN (SELECT kernel_id FROM _labels WHERE category = 'communication')"
-    kept = "FROM _activities POSITIONAL JOIN _attribution WHERE selected AND kernel_id IS NOT NULL"
-    ids, member, kernel, start, end = space.arrays(
-        f"SELECT activity_id, on_card(process, gpu), kernel_id, start_ns, end_ns {kept} AND {talking}"
-    )
+    (talking,) = space.arrays("SELECT kernel_id FROM _labels WHERE category = 'communication'")
+    ids, others = np.empty((2, 0), np.int64)
+    if len(talking):
+        talks, kept = np.isin(space.each[KERNEL_ID], talking), space.each["selected"] & (space.each[KERNEL_ID] != NONE)
+        ids, others = np.flatnonzero(kept & talks), np.flatnonzero(kept & ~talks)
+
+    def of(launches: Array, *columns: str) -> list[Array]:
+        return [space.each[column][launches] if len(launches) else launches for column in columns]
+
+    member, kernel, start, end = of(ids, "on_card(process, gpu)", KERNEL_ID, "start_ns", "end_ns")
     slack_ns = _SLACK_NS + 2 * (space.rows("SELECT max(error_ns) FROM _sources")[0][0] or 0)
     leader = _group(member, kernel, start, end, slack_ns)
     matched, duration = leader != NONE, end - start
@@ -82,7 +87,7 @@ def find_waits(space: Workspace) -> None:
 
     hidden, hidden_wait, totals = np.zeros_like(wait), np.zeros_like(wait), []
     if len(ids):
-        owner, begins, ends = space.arrays(f"SELECT on_card(process, gpu), start_ns, end_ns {kept} AND NOT {talking}")
+        owner, begins, ends = of(others, "on_card(process, gpu)", "start_ns", "end_ns")
         computing = groups(owner)
         for number, mine in groups(member).items():
             theirs = computing.get(number, mine[:0])

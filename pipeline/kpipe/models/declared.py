@@ -12,7 +12,7 @@ from kpipe import dtypes
 from kpipe.errors import Finding
 from kpipe.models import nesting, shapes
 from kpipe.models.counters import Work
-from kpipe.models.workspace import NONE, Array, Workspace, groups, model
+from kpipe.models.workspace import DURATION_NS, KERNEL_ID, NONE, Array, Workspace, groups, model
 
 
 @dataclass
@@ -49,11 +49,10 @@ class _Launches:
     """The kernel launches inside some range. A graph's nodes are inside the ranges of its capture too."""
 
     def __init__(self, space: Workspace) -> None:
-        self.id, self.kernel, self.duration, self.call_ns, self.range, self.graph_range = space.arrays(
-            f"SELECT activity_id, kernel_id, end_ns - start_ns, coalesce(call_ns, 0), coalesce(range_id, {NONE}),"
-            f" coalesce(graph_range_id, {NONE}) FROM _activities POSITIONAL JOIN _attribution"
-            " WHERE kernel_id IS NOT NULL AND coalesce(range_id, graph_range_id) IS NOT NULL"
-        )
+        kernel, inside, captured = (space.each[name] for name in (KERNEL_ID, "range_id", "graph_range_id"))
+        self.id = np.flatnonzero((kernel != NONE) & ((inside != NONE) | (captured != NONE)))
+        self.kernel, self.range, self.graph_range = kernel[self.id], inside[self.id], captured[self.id]
+        self.duration, self.call_ns = space.each[DURATION_NS][self.id], space.each["coalesce(call_ns, 0)"][self.id]
         self.names = dict(space.rows("SELECT kernel_id, name FROM _names"))
         self._fallback = space.options.dtype
         self._dtype_in_name = cache(shapes.dtype_in_name)

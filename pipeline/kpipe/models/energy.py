@@ -4,24 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from kpipe import units
 from kpipe.errors import Finding
 from kpipe.models import energy_fit, energy_total, power_model
 from kpipe.models.ceilings import calibration_for
 from kpipe.models.sensor import Z90, Response, Series
+from kpipe.models.timeline import by_card
 from kpipe.models.workspace import NONE, Array, Workspace, model
 
 _MAX_GROUPS = 400  # kernels beyond these, the least in time, share one unknown
 _TRANSFER_ERROR = 0.3
 _WHEN_FREE = "Capture when no other process uses the card (see nvidia-smi)."
+# What has one unknown power: a kernel, a kind of transfer, or graphs.
+_IDENTITY = "coalesce(kernel_id, -1 - kind - 4 * (hash(transfer) >> 44)::BIGINT)"
 # A transfer has no counters, but the bytes that it moves through DRAM are known.
-_ACTIVITIES = """
-SELECT activity_id::INT, start_ns, end_ns, share_ns, idle_before_ns,
-    coalesce(kernel_id, -1 - kind - 4 * (hash(transfer) >> 44)::BIGINT), least(work_id, {unknown}),
-    coalesce(bytes * if(transfer = 'device_to_device', 2, 1), -1)::FLOAT
-FROM _activities POSITIONAL JOIN _occupancy POSITIONAL JOIN _matches WHERE gpu = {gpu}
-"""
+_MOVED = f"coalesce(bytes * if(transfer = 'device_to_device', 2, 1), {NONE})::FLOAT"
 
 
 def _work_joules(space: Workspace, gpu: int, power: power_model.PowerModel) -> tuple[Array, float]:
@@ -39,37 +38,35 @@ def _work_joules(space: Workspace, gpu: int, power: power_model.PowerModel) -> t
 
 
 def _activities(
-    space: Workspace, gpu: int, power: power_model.PowerModel
-) -> tuple[Array, energy_fit.Activities, energy_fit.Prior]:
+    space: Workspace, gpu: int, mine: Array | slice, power: power_model.PowerModel
+) -> tuple[energy_fit.Activities, energy_fit.Prior]:
+    """`mine` picks the card's activities, in order of start."""
     per_work, per_byte = _work_joules(space, gpu, power)
-    columns = space.arrays(_ACTIVITIES.format(gpu=gpu, unknown=len(per_work) - 1))
-    if (np.diff(columns[1]) < 0).any():  # several traces on one card
-        order = np.argsort(columns[1], kind="stable")
-        columns = [column[order] for column in columns]
-    ids, start, end, share, idle_before, identity, work, moved = columns
-    group: Array = np.searchsorted(np.sort(np.unique(identity)), identity)
-    rank = np.argsort(np.argsort(-np.bincount(group, share), kind="stable")).clip(max=_MAX_GROUPS - 1)
-    group = rank.astype(np.int32)[group]
-
+    share, moved = space.each.of("share_ns", mine), space.each.of(_MOVED, mine)
+    identities = pa.array(space.each.of(_IDENTITY, mine)).dictionary_encode()
+    time_ns = np.bincount(identities.indices, share)
+    rank = np.argsort(np.lexsort((identities.dictionary, -time_ns))).clip(max=_MAX_GROUPS - 1)
+    group = rank.astype(np.int32)[identities.indices]
     # Counters from a cold cache can claim more traffic than a short launch had time for.
-    above_w = np.where(moved != NONE, moved * per_byte, per_work[work]) / np.maximum(share, 1) * 1e9
-    above_w = np.minimum(above_w, 1.5 * power.limit_w).astype(np.float32)
+    above_w = per_work.astype(np.float32)[space.each.of("work_id", mine).clip(max=len(per_work) - 1)]
+    above_w = np.where(moved != NONE, moved * np.float32(per_byte), above_w)
+    above_w = np.minimum(above_w * np.float32(1e9) / share.astype(np.float32).clip(1), np.float32(1.5 * power.limit_w))
     modelled_ns = np.bincount(group, share * ~np.isnan(above_w))
     mean_w = np.bincount(group, share * np.nan_to_num(above_w)) / np.maximum(modelled_ns, 1)
-    mean_w[modelled_ns <= 0.5 * np.bincount(group, share)] = np.nan
-    error = np.where(np.bincount(group, moved != NONE) > 0, _TRANSFER_ERROR, power.error)
+    mean_w[modelled_ns <= 0.5 * np.bincount(rank, time_ns)] = np.nan
+    error = np.where(np.bincount(group[moved != NONE], minlength=len(mean_w)), _TRANSFER_ERROR, power.error)
     prior = energy_fit.Prior(mean_w, error, power.limit_w, power.idle_w, np.bincount(rank) > 1)
-    return ids, energy_fit.Activities(start, end, share, idle_before, group, above_w), prior
+    start, end, idle_before = (space.each.of(name, mine) for name in ("start_ns", "end_ns", "idle_before_ns"))
+    return energy_fit.Activities(start, end, np.bincount(rank, time_ns), idle_before, group, above_w), prior
 
 
-def _not_alone(space: Workspace, gpu: int, start: int, end: int) -> Finding | None:
+def _not_alone(space: Workspace, gpu: int, start: int, end: int, traced: int) -> Finding | None:
     readings = f"FROM _readings WHERE gpu = {gpu} AND signal"
     if space.rows(f"SELECT 1 {readings} = 'mig_enabled' AND value > 0 LIMIT 1"):
         message = (
             "The card is split by MIG, and its sensor reads all slices together, so this slice's energy is unknown."
         )
         return Finding("card_shared", "error", message, "Measure on a whole card.", gpu)
-    traced = space.rows(f"SELECT count(DISTINCT process) FROM _activities WHERE gpu = {gpu}")[0][0]
     before, during = space.rows(
         f"SELECT arg_min(value, time_ns) FILTER (time_ns < 0), median(value) FILTER (time_ns BETWEEN {start} AND {end})"
         f" {readings} = 'compute_processes'"
@@ -108,19 +105,21 @@ def _log_alone(space: Workspace, every: list[Series], gpu: int) -> dict[str, Any
     return row | {"energy_j": joules, "margin": Z90 * float(error)}
 
 
-def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], results: dict[str, Array]) -> dict[str, Any]:
+def _fit_card(
+    space: Workspace, card: dict[str, Any], every: list[Series], ids: Array | slice | None, results: dict[str, Array]
+) -> dict[str, Any]:
     gpu = card["gpu"]
-    start, end, opened, closed = space.rows(
-        "SELECT min(start_ns), max(end_ns), min(recorded_from_ns), max(recorded_to_ns)"
-        f" FROM _activities JOIN _processes USING (process) WHERE gpu = {gpu}"
+    start, end, opened, closed, traced = space.rows(
+        "SELECT min(start_ns), max(end_ns), min(recorded_from_ns), max(recorded_to_ns), count(*)"
+        f" FROM _working JOIN _processes USING (process) WHERE gpu = {gpu}"
     )[0]
-    if start is None:
+    if ids is None:
         return _log_alone(space, every, gpu)
     calibrated = (calibration_for(card, space.options.calibrations) or {}).get("sensor")
     if calibrated:
         every = [replace(s, response=Response(**calibrated)) if s.is_buffer else s for s in every]
     total = energy_total.best_total(every, start, end, gpu, space.findings)
-    if company := _not_alone(space, gpu, start, end):
+    if company := _not_alone(space, gpu, start, end, traced):
         space.findings.append(company)
     if total is None or (company and company.severity == "error"):
         return {}
@@ -132,7 +131,7 @@ def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], resul
     power = power_model.model_for(
         card, space.options.calibrations, limit_w or 1.1 * float(np.percentile(series.watts, 99))
     )
-    ids, work, prior = _activities(space, gpu, power)
+    work, prior = _activities(space, gpu, ids, power)
     found = energy_fit.attribute(work, prior, series, (total.joules, total.error_j), (opened, max(end, closed or end)))
     # NVML may hide other processes, as in a container, but their power shows.
     resting_w = max(2 * power.idle_w, (0.4 if company else 0.55) * power.limit_w)
@@ -163,20 +162,20 @@ def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], resul
 
 
 @model(
-    needs="_activities _occupancy _matches _work _work_pipes _ceilings _readings _cards _processes",
+    needs="_activities _occupancy _matches _work _work_pipes _ceilings _readings _cards _processes _working",
     makes="_joules _card_energy",
 )
 def divide_energy(space: Workspace) -> None:
-    count = space.count("_activities")
+    count = space.each.count
     results: dict[str, Array] = {name: np.full(count, np.nan) for name in ("energy_j", "idle_before_j")}
     results |= {name: np.full(count, np.nan, np.float32) for name in ("low", "high")}
     results["method"] = np.zeros(count, np.int8)
-    rows = []
+    rows, activities = [], by_card(space)
     for card in space.records("FROM _cards WHERE chosen"):
         every = energy_total.read_series(space, card["gpu"])
-        if every and (row := _fit_card(space, card, every, results)):
+        if every and (row := _fit_card(space, card, every, activities.get(card["gpu"]), results)):
             rows.append(row | {"gpu": card["gpu"]})
-    space.put("_joules", **results)
+    space.each.store(**results)
     space.put_records(
         "_card_energy", rows, gpu=int, start_ns=int, end_ns=int, energy_j=float, margin=float, source=str,
         measurable_ns=float, idle_w=float, idle_method=int, idle_low=float, idle_high=float, lag_ns=float,

@@ -35,7 +35,7 @@ class Activities:
 
     start: Array
     end: Array
-    share_ns: Array
+    group_ns: Array  # for each group: its share of the card's time
     idle_before_ns: Array
     group: Array
     prior_w: Array  # power above idle by the counter model; NaN where there is none
@@ -175,7 +175,7 @@ class _Fit:
     def __init__(self, work: Activities, prior: Prior, cells: Cells, series: Series, usable: Array, total_j: float):
         self.prior, self.cells, self.series = prior, cells, series
         self.groups = len(prior.error)
-        self.time_ns = np.append(np.bincount(work.group, work.share_ns, self.groups), work.idle_before_ns[-1])
+        self.time_ns = np.append(work.group_ns, work.idle_before_ns[-1])
         chosen = _thinned(np.flatnonzero(usable if usable.sum() > 2 else series.time > -np.inf))
         self.times, self.watts = series.time[chosen], series.watts[chosen]
         design = _design(cells, self.times, series.response, self.groups)

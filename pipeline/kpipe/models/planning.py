@@ -17,8 +17,7 @@ from kpipe.errors import KpipeError
 from kpipe.models.clocks import COLLECTIVE
 from kpipe.models.likeness import Classes, classify
 from kpipe.models.work import launch_keys
-from kpipe.models.workspace import Array, Workspace, groups
-from kpipe.readers.facts import SHAPE_COLUMNS
+from kpipe.models.workspace import DURATION_NS, KERNEL_ID, MADE_NS, NONE, Array, Workspace, groups
 
 _CHOICES = 24  # launches of a class that are considered
 
@@ -128,18 +127,19 @@ def plan(
 
     The workspace must be cut only as ncu's filters can cut. Of what is left, those that start `between` are wanted.
     """
-    kernels = space.records(
-        "FROM _labels SEMI JOIN (FROM _activities POSITIONAL JOIN _attribution WHERE selected) USING (kernel_id)"
-    )
+    kernel, selected = space.each[KERNEL_ID], space.each["selected"]
+    present = set(np.unique(kernel[selected]).tolist())
+    kernels = [row for row in space.records("FROM _labels") if row["kernel_id"] in present]
     if not kernels:
         return None
     wanted = set(choose_kernels(kernels, patterns)) if patterns else {kernel["kernel_id"] for kernel in kernels}
     # A collective waits for its peers, which ncu keeps from running.
     names = {k["kernel_id"]: k["mangled_name"] or k["name"] for k in kernels if not COLLECTIVE.search(k["name"])}
-    ids, key, _ = launch_keys(space, f"kernel_id, {', '.join(SHAPE_COLUMNS)}")
-    gpu, process, made, start, duration, kernel, selected = space.arrays(
-        "SELECT gpu, process, coalesce(call_ns, start_ns), start_ns, end_ns - start_ns, kernel_id, selected"
-        " FROM _activities POSITIONAL JOIN _attribution WHERE kernel_id IS NOT NULL"
+    key, _ = launch_keys(space)
+    ids = np.flatnonzero(key != NONE)
+    key, kernel, selected = key[ids], kernel[ids], selected[ids]
+    gpu, process, made, start, duration = (
+        space.each[name][ids] for name in ("gpu", "process", MADE_NS, "start_ns", DURATION_NS)
     )
     single = whole_trace and gpu.min() == gpu.max() and process.min() == process.max()
     card = _one_card_for_all(space)

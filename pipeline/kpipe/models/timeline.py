@@ -40,15 +40,26 @@ def occupancy(start: Array, end: Array) -> Occupancy:
     return Occupancy(gap, clock.overlapped, share)
 
 
+def by_card(space: Workspace) -> dict[int, Array | slice]:
+    """What picks each card's activities in order of start: a slice, which copies nothing, where that will do."""
+    start, picks = space.each["start_ns"], dict[int, Array | slice]()
+    for gpu, mine in groups(space.each["gpu"]).items():
+        together = slice(mine[0], mine[-1] + 1)
+        if len(mine) == len(starts := start[together]) and (starts[1:] >= starts[:-1]).all():
+            picks[gpu] = together
+        else:
+            picks[gpu] = mine[np.argsort(start[mine], kind="stable")].astype(np.int32)
+    return picks
+
+
 @model(needs="_activities", makes="_occupancy")
 def occupy(space: Workspace) -> None:
-    gpu, start, end = space.arrays("SELECT gpu, start_ns, end_ns FROM _activities")
-    gap, idle = np.zeros((2, len(gpu)), np.int64)
-    overlapped, share = np.zeros(len(gpu), bool), np.zeros(len(gpu))
-    for mine in groups(gpu).values():
-        mine = mine[np.argsort(start[mine], kind="stable")]
+    start, end, count = space.each["start_ns"], space.each["end_ns"], space.each.count
+    gap, idle = np.zeros((2, count), np.int64)
+    overlapped, share = np.zeros(count, bool), np.zeros(count)
+    for mine in by_card(space).values():
         found = occupancy(start[mine], end[mine])
         gap[mine], idle[mine] = found.gap_ns, np.cumsum(found.gap_ns)
         overlapped[mine], share[mine] = found.overlapped, found.share_ns
     # The card is never idle during an activity, so the idle time between any two is a difference of idle_before_ns.
-    space.put("_occupancy", gap_ns=gap, idle_before_ns=idle, overlapped=overlapped, share_ns=share)
+    space.each.store(gap_ns=gap, idle_before_ns=idle, overlapped=overlapped, share_ns=share)

@@ -5,21 +5,24 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from kpipe.models import declared, matching
 from kpipe.models.counters import Work, read_metrics
-from kpipe.models.workspace import NONE, Array, Workspace, groups, model
+from kpipe.models.workspace import DURATION_NS, MADE_NS, NONE, Array, Workspace, groups, model
 from kpipe.readers.facts import SHAPE_COLUMNS
 
 _SHAPE = ", ".join(SHAPE_COLUMNS)
+_KERNEL_AND_SHAPE = f"kernel_id, {_SHAPE}"
 _AMOUNTS = ["flops", "dram_bytes", "l2_bytes", "l1_bytes", "instructions", "ncu_ns", "ncu_clock_hz"]
 
 
-def launch_keys(space: Workspace, columns: str) -> tuple[Array, Array, Array]:
-    """The activity ids of all launches, a number from 0 for each one's `columns`, and the hash behind each number."""
-    ids, hashes = space.arrays(f"SELECT activity_id, hash({columns}) FROM _activities WHERE kernel_id IS NOT NULL")
-    distinct = np.sort(np.unique(hashes))
-    return ids, np.searchsorted(distinct, hashes).astype(np.int32), distinct
+def launch_keys(space: Workspace, columns: str = _KERNEL_AND_SHAPE) -> tuple[Array, Array]:
+    """For each activity a number from 0 for its `columns`, or NONE if it is no launch; and each number's hash."""
+    encoded = pa.array(space.each[f"if(kernel_id IS NULL, 0::UBIGINT, hash({columns}))"]).dictionary_encode()
+    hashes = encoded.dictionary.to_numpy()
+    distinct = np.sort(hashes[hashes != 0])
+    return np.where(hashes != 0, np.searchsorted(distinct, hashes), NONE).astype(np.int32)[encoded.indices], distinct
 
 
 def _equal(a: Work, b: Work) -> bool:
@@ -64,9 +67,9 @@ def _group_profiles(measured: list[Work], identities: list[Any]) -> tuple[Array,
 
 def _match(space: Workspace, measured: list[Work], work_of_profile: Array, profile_id: Array, how: Array) -> None:
     # Old CSV has no launch shape.
-    columns = "kernel_id" if space.count("_profiled WHERE grid_x IS NULL") else f"kernel_id, {_SHAPE}"
-    ids, key, distinct = launch_keys(space, columns)
-    if not len(ids):
+    columns = "kernel_id" if space.count("_profiled WHERE grid_x IS NULL") else _KERNEL_AND_SHAPE
+    key, distinct = launch_keys(space, columns)
+    if not len(distinct):
         return
     hashes, sequence = space.arrays(
         f"SELECT hash({columns}), source * 2**40 + pid * 256 + coalesce(gpu, 0) FROM _profiled"
@@ -84,12 +87,11 @@ def _match(space: Workspace, measured: list[Work], work_of_profile: Array, profi
         times,
         list(groups(sequence.astype(np.int64)).values()),
     )
-    gpu, process, made, duration, share = space.arrays(
-        "SELECT gpu, process, coalesce(call_ns, start_ns), end_ns - start_ns, share_ns"
-        " FROM _activities POSITIONAL JOIN _occupancy WHERE kernel_id IS NOT NULL"
-    )
-    for mine in groups(gpu).values():
-        mine = mine[np.lexsort((made[mine], process[mine]))]
+    ids = np.flatnonzero(key != NONE).astype(np.int32)
+    ids = ids[np.lexsort([space.each[name][ids] for name in (MADE_NS, "process", "gpu")])]
+    key, duration, share = key[ids], space.each[DURATION_NS][ids], space.each["share_ns"][ids].astype(np.float32)
+    edges = np.flatnonzero(np.diff(space.each["gpu"][ids], prepend=NONE, append=NONE))
+    for mine in map(slice, edges, edges[1:]):
         planned = np.flatnonzero(np.isin(ids[mine], space.options.planned_launches))
         found = matching.match(matching.Launches(key[mine], duration[mine], share[mine]), profiles, planned)
         profile_id[ids[mine]], how[ids[mine]] = found.profile, found.how
@@ -129,20 +131,18 @@ def assign_work(space: Workspace) -> None:
     )
     measured = [metrics.work(row[0]) for metrics, row in zip(read_metrics(space).values(), profiled, strict=True)]
     work_of_profile, works = _group_profiles(measured, profiled)
-    profile_id = np.full(space.count("_activities"), NONE, np.int32)
+    profile_id = np.full(space.each.count, NONE, np.int32)
     how = np.zeros(len(profile_id), np.int8)
     if measured:
         _match(space, measured, work_of_profile, profile_id, how)
     work_id = np.append(work_of_profile, NONE).astype(np.int32)[profile_id]
 
-    ids, launch_key, _ = launch_keys(space, f"kernel_id, {_SHAPE}")
-    key = np.full(len(work_id), NONE, np.int32)
-    key[ids] = launch_key
+    key, _ = launch_keys(space)
     shared = _claim(space, works, work_id, key)
     unknown = (work_id == NONE) & (key != NONE)
     work_id[unknown] = len(works) + key[unknown]  # these are told apart by shape alone, and have no row in _work
 
-    space.put("_matches", work_id=work_id, profile_id=profile_id, matched=how)
+    space.each.store(work_id=work_id, profile_id=profile_id, matched=how)
     space.put(
         "_profile_work",
         profile_id=np.arange(len(measured)),

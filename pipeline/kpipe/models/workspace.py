@@ -1,25 +1,28 @@
 """What every model works on: one DuckDB connection, the inputs' facts, the options, and the findings so far.
 
 Working tables begin with an underscore. Activities and ranges are numbered from 0 without holes, so a model can
-treat an id as an index, and a table with a row for each activity needs no id column.
+treat an id as an index. What a model finds out about every activity goes into `each`, and from there into _events.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from kpipe.database import Connection
 from kpipe.errors import Finding
+from kpipe.models.per_activity import NONE as NONE
+from kpipe.models.per_activity import Array as Array
+from kpipe.models.per_activity import PerActivity, to_arrow
 from kpipe.options import Options
 from kpipe.readers.facts import Facts
 
-Array = NDArray[Any]
-NONE = -1  # stands for NULL in an array of ids
-
+MADE_NS = "coalesce(call_ns, start_ns)"  # when an activity was asked for, as well as the trace tells
+KERNEL_ID = f"coalesce(kernel_id, {NONE})"
+DURATION_NS = "end_ns - start_ns"
 _TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
@@ -28,7 +31,13 @@ class Workspace:
     connection: Connection
     sources: list[Facts]
     options: Options
-    findings: list[Finding] = field(default_factory=list)
+    each: PerActivity
+    findings: list[Finding]
+
+    @classmethod
+    def of(cls, connection: Connection, sources: list[Facts], options: Options, scratch: Path) -> "Workspace":
+        each = PerActivity(connection, scratch, sum(facts.rows("activities") for facts in sources))
+        return cls(connection, sources, options, each, [])
 
     def arrays(self, query: str) -> list[Array]:
         """The result's columns. The query must leave no NULL in them."""
@@ -46,16 +55,10 @@ class Workspace:
         return int(self.rows(f"SELECT count(*) FROM {table}")[0][0])
 
     def put(self, table: str, **columns: Array | pa.Array) -> None:
-        """Make a table from arrays. NaN becomes NULL, and so does NONE in a column whose name ends in _id."""
-
-        def convert(name: str, values: Array | pa.Array) -> pa.Array:
-            if isinstance(values, np.ndarray):
-                missing = np.isnan(values) if values.dtype.kind == "f" else None
-                return pa.array(values, mask=values == NONE if name.endswith("_id") else missing)
-            return values
-
-        arrow = pa.table({name: convert(name, values) for name, values in columns.items()})
-        self.connection.from_arrow(arrow).create(table)
+        arrays = {
+            name: to_arrow(name, each) if isinstance(each, np.ndarray) else each for name, each in columns.items()
+        }
+        self.connection.from_arrow(pa.table(arrays)).create(table)
 
     def put_records(self, table: str, records: Sequence[dict[str, Any]], **columns: type) -> None:
         """Make a small table. Keys that a record lacks are NULL."""

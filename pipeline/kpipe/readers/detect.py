@@ -96,6 +96,8 @@ def _read(path: Path, facts: Facts, options: Options, scratch: Path, memory_limi
             raise KpipeError(cause)
     if any(magic.startswith(head) for magic in (*nsys_rep.REPORT_MAGIC, nsys_export.MAGIC, ncu_rep.MAGIC)):
         raise KpipeError(f"it is truncated at {len(head)} bytes. Copy it again.")
+    if power_log.read_pristine(path, facts):
+        return facts
     if text := Text.read(path):
         return _read_text(text, facts, options)
     raise KpipeError(f"it is a binary file in no format that kpipe reads ({_FORMATS})")

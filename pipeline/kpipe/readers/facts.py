@@ -1,6 +1,8 @@
 """What a reader leaves for one input: a folder of Parquet files in a fixed schema, and facts.json."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -123,6 +125,13 @@ class Facts:
         for key, kind in ("cards", Card), ("processes", Process), ("findings", Finding):
             stored[key] = [kind(**item) for item in stored[key]]
         return cls(folder, **stored)
+
+
+@contextmanager
+def fast_writer(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+    """For a table with a row for each activity. Dictionaries and statistics take longer to make than they save."""
+    with path.open("wb") as out, pq.ParquetWriter(out, schema, use_dictionary=False, write_statistics=False) as writer:
+        yield writer
 
 
 def card_uuid(text: str | None) -> str | None:

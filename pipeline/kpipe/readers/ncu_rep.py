@@ -4,9 +4,12 @@ import importlib.util
 import struct
 import subprocess
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from kpipe.errors import KpipeError
 from kpipe.launchers import tools
@@ -15,11 +18,13 @@ from kpipe.readers.facts import Facts
 from kpipe.readers.text import Text
 
 MAGIC = b"NVR\0"
-_PAYLOAD_SIZE_FIELD = 5  # of BlockHeader, in the .proto files that ship with Nsight Compute
+# Fields of BlockHeader and ProfileResult, in the .proto files that ship with Nsight Compute.
+_SOURCES, _RESULTS, _PAYLOAD_SIZE = 1, 2, 5
+_MANGLED_NAME, _DEMANGLED_NAME = 5, 7
 
 
-def _varints(message: bytes) -> Iterator[tuple[int, int]]:
-    """(field, value) of a protobuf message's integer fields."""
+def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
+    """(field, integer or bytes) of a protobuf message."""
     position = 0
 
     def varint() -> int:
@@ -39,27 +44,40 @@ def _varints(message: bytes) -> Iterator[tuple[int, int]]:
             yield field, varint()
         else:
             length = varint() if wire_type == 2 else {1: 8, 5: 4}[wire_type]
-            position += length
+            yield field, message[position : (position := position + length)]
 
 
-def whole_bytes(path: Path) -> int:
-    """How much of the file is whole blocks. NVIDIA's Python reader silently drops what a truncated file lacks."""
-    size = path.stat().st_size
-    whole = 0
-    with path.open("rb") as file:
+def _message(file: BinaryIO, end: int) -> bytes:
+    (length,) = struct.unpack("<I", file.read(4))
+    if file.tell() + length > end:
+        raise EOFError
+    return file.read(length)
+
+
+def _scan(path: Path) -> tuple[int, dict[str, str]]:
+    """How much of the file is whole blocks, and the demangled name of each mangled one.
+
+    NVIDIA's Python reader silently drops what a truncated file lacks, and ncu prints only one of a kernel's names.
+    """
+    size, whole, spellings = path.stat().st_size, 0, {}
+    unreadable = EOFError, IndexError, KeyError, TypeError, AttributeError, struct.error
+    with path.open("rb") as file, suppress(*unreadable):
         file.seek(len(MAGIC))
-        while len(prefix := file.read(4)) == 4:
-            (length,) = struct.unpack("<I", prefix)
-            if file.tell() + length > size:
+        _message(file, size)
+        while (whole := file.tell()) < size:
+            block = dict(_fields(_message(file, size)))
+            if (end := file.tell() + block.get(_PAYLOAD_SIZE, 0)) > size:
                 break
-            try:
-                fields = dict(_varints(file.read(length)))
-            except (IndexError, KeyError):
-                break
-            if file.seek(fields.get(_PAYLOAD_SIZE_FIELD, 0) if whole else 0, 1) > size:
-                break
-            whole = file.tell()
-    return whole
+            with suppress(*unreadable):
+                for number in range(block.get(_SOURCES, 0) + block.get(_RESULTS, 0)):
+                    message = _message(file, end)
+                    if number >= block.get(_SOURCES, 0):
+                        result = dict(takewhile(lambda field: field[0] <= _DEMANGLED_NAME, _fields(message)))
+                        spellings[result[_MANGLED_NAME].decode(errors="replace")] = result[_DEMANGLED_NAME].decode(
+                            errors="replace"
+                        )
+            file.seek(end)
+    return whole, spellings
 
 
 def _launches(result: subprocess.CompletedProcess[str], reader: str) -> list[ncu_csv.Launch]:
@@ -74,47 +92,34 @@ def _launches(result: subprocess.CompletedProcess[str], reader: str) -> list[ncu
 def _import(ncu: tools.Tool, path: Path) -> list[ncu_csv.Launch]:
     # Files in the working folder or in HOME can otherwise filter and rename kernels.
     neutral = [word for flag in ("--config-file", "--rename-kernels") if flag in ncu.flags() for word in (flag, "off")]
-    common = [*neutral, "--import", str(path), "--csv", "--page", "raw", "--print-units", "base"]
-    with ThreadPoolExecutor() as pool:
-        full, mangled = pool.map(
-            lambda extra: _launches(ncu.run(*common, *extra), f"ncu {ncu.version}"),
-            [[], ["--print-kernel-base", "mangled", "--metrics", "launch__grid_size"]],
-        )
-    if len(mangled) == len(full):
-        for launch, twin in zip(full, mangled, strict=True):
-            launch.mangled_name = twin.name
-    return full
+    page = "--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "mangled"
+    return _launches(ncu.run(*neutral, "--import", path, *page), f"ncu {ncu.version}")
 
 
 def _import_with_extra(path: Path) -> list[ncu_csv.Launch]:
     script = Path(__file__).with_name("ncu_rep_dump.py")
     result = subprocess.run([sys.executable, "-P", script, path], capture_output=True, text=True, errors="replace")
-    launches = _launches(result, "the ncu-report package")
-    for launch in launches:
-        launch.mangled_name, launch.name = launch.name.split(" ", 1)
-    return launches
+    return _launches(result, "the ncu-report package")
 
 
 def read(path: Path, facts: Facts, scratch: Path) -> Facts:
-    if (whole := whole_bytes(path)) != path.stat().st_size:
+    whole, spellings = _scan(path)
+    if whole != path.stat().st_size:
         raise KpipeError(f"this Nsight Compute report is truncated or damaged after byte {whole:,}. Copy it again.")
     report = scratch / "input.ncu-rep"  # ncu goes by the extension, and expands % in a name
     report.symlink_to(path.absolute())
+    newest_first = sorted(tools.installed("ncu"), key=lambda tool: tool.release, reverse=True)
+    readers: list[Callable[[Path], list[ncu_csv.Launch]]] = [partial(_import, ncu) for ncu in newest_first]
     failures = []
-    for ncu in sorted(tools.installed("ncu"), key=lambda tool: tool.release, reverse=True):
+    for reader in readers + [_import_with_extra] * bool(importlib.util.find_spec("ncu_report")):
         try:
-            launches = _import(ncu, report)
+            launches = reader(report)
         except KpipeError as error:
             failures.append(str(error))
-        else:
-            return ncu_csv.write_facts(launches, facts, "point")
-    if importlib.util.find_spec("ncu_report"):
-        try:
-            launches = _import_with_extra(report)
-        except KpipeError as error:
-            failures.append(str(error))
-        else:
-            return ncu_csv.write_facts(launches, facts, "point")
+            continue
+        for launch in launches:
+            launch.mangled_name, launch.name = launch.name, spellings.get(launch.name) or launch.name
+        return ncu_csv.write_facts(launches, facts, "point")
     cause = "; ".join(failures) or "it is an Nsight Compute report, and no ncu was found"
     raise KpipeError(
         f"{cause}. `pip install --upgrade ncu-report` gives kpipe a reader of its own. Or, where the report was made, "

@@ -1,7 +1,4 @@
-"""Prints a .ncu-rep as ncu's details page would, through the ncu-report package. Runs as a process of its own.
-
-The kernel's name is printed as "mangled demangled".
-"""
+"""Prints a .ncu-rep as ncu's details page, through the ncu-report package. Runs as a process of its own."""
 
 import csv
 import sys
@@ -17,7 +14,7 @@ def main(path: str) -> None:
     for group in range(report.num_ranges()):
         actions = report.range_by_idx(group)
         for action in map(actions.action_by_idx, range(actions.num_actions())):
-            name = f"{action.name(action.NameBase_MANGLED)} {action.name(action.NameBase_DEMANGLED)}"
+            name = action.name(action.NameBase_MANGLED)
             for metric in map(action.metric_by_name, action.metric_names()):
                 value = metric.value()
                 out.writerow([number, group, name, metric.name(), metric.unit(), "" if value is None else value])

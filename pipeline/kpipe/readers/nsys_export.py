@@ -4,8 +4,11 @@ import os
 import shutil
 import sqlite3
 import struct
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,11 +16,15 @@ from urllib.parse import quote
 import adbc_driver_manager
 import adbc_driver_sqlite
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from kpipe.database import identifier
 from kpipe.errors import KpipeError
 
 MAGIC = b"SQLite format 3\0"
+MISSING = -(2**62)  # stands for NULL among integers
+Array = NDArray[Any]
+_PIECE_ROWS = 1 << 16
 
 
 def _check_whole(path: Path) -> None:
@@ -86,7 +93,32 @@ class Export:
             adbc_driver_manager.AdbcConnection(database) as connection,
             adbc_driver_manager.AdbcStatement(connection) as statement,
         ):
-            statement.set_options(**{"adbc.sqlite.query.batch_rows": "32768"})
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_PIECE_ROWS)})
             statement.set_sql_query(query)
             with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as batches:
                 yield batches
+
+    def integers(self, table: str, where: str = "1", **columns: str) -> Iterator[dict[str, Array]]:
+        """A large table in order, piece by piece, with an array for each of these SQL expressions."""
+
+        def fetch(first: int) -> dict[str, Array] | None:
+            piece = f"rowid BETWEEN {first} AND {first + stride - 1}"
+            with self.stream(f"SELECT {', '.join(columns.values())} FROM {table} WHERE {piece} AND {where}") as batches:
+                rows = batches.read_all()
+            arrays = (column.cast(pa.int64()).fill_null(MISSING).to_numpy() for column in rows.columns)
+            return dict(zip(columns, arrays, strict=True)) if len(rows) else None
+
+        ends = (self.rows(f"SELECT coalesce({end}(rowid), 0) FROM {table}")[0][0] for end in ("min", "max"))
+        lowest, highest = ends
+        stride, threads = max(_PIECE_ROWS, (highest - lowest) >> 14), min(4, os.cpu_count() or 1)
+        with ThreadPoolExecutor(threads) as pool:
+            pieces = (pool.submit(fetch, first) for first in range(lowest, highest + 1, stride))
+            ahead = deque(islice(pieces, threads + 1))
+            while ahead:
+                try:
+                    rows = ahead.popleft().result()
+                except (OSError, pa.ArrowException) as error:
+                    raise sqlite3.DatabaseError(error) from error
+                ahead.extend(islice(pieces, 1))
+                if rows:
+                    yield rows

@@ -3,7 +3,8 @@
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import asdict, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from kpipe.models import (
     communication,
     declared,
     energy,
+    events,
     labels,
     power_clock,
     timeline,
@@ -34,6 +36,7 @@ MODELS = {
     "communication": communication.find_waits,
     "power alignment": power_clock.align_power,
     "energy fit": energy.divide_energy,
+    "events": events.hand_over,
 }
 
 
@@ -55,7 +58,8 @@ def _table(table: schema.Table, folder: Path) -> Model:
     def run(space: Workspace) -> None:
         path = folder / f"{table.name}.parquet"
         columns = ", ".join(f'"{column.name}"::{column.type} AS "{column.name}"' for column in table.columns)
-        space.connection.execute(f"COPY (SELECT {columns} FROM ({table.query})) TO {database.path_literal(path)}")
+        target = f"{database.path_literal(path)} (DICTIONARY_SIZE_LIMIT 2048)"  # trying larger ones costs a fifth more
+        space.connection.execute(f"COPY (SELECT {columns} FROM ({table.query})) TO {target}")
         space.connection.execute(f"CREATE VIEW {table.name} AS FROM {database.parquet(path)}")
 
     return Model(run, _mentioned(table.query), (table.name,))
@@ -66,6 +70,32 @@ def _gather_findings(space: Workspace) -> None:
     space.put_records("_findings", rows, code=str, severity=str, message=str, remedy=str, gpu=int, at_stake_ns=int)
     for query in schema.sql_files("findings").values():
         space.connection.execute(f"INSERT INTO _findings BY NAME {query}")
+
+
+def _run(
+    needs: dict[str, list[str]], nodes: dict[str, Model], space: Workspace, starting: Callable[[str], None]
+) -> dict[str, float]:
+    """Two nodes at a time, unless the run is so large that memory matters more."""
+    seconds: dict[str, float] = {}
+
+    def run(name: str) -> str:
+        starting(name)
+        began = time.perf_counter()
+        with database.cursor(space.connection) as connection:
+            nodes[name].run(replace(space, connection=connection))
+        seconds[name] = round(time.perf_counter() - began, 3)
+        return name
+
+    order, running = TopologicalSorter(needs), set[Future[str]]()
+    order.prepare()
+    pool = ThreadPoolExecutor(2 if space.each.fits_in_memory else 1)
+    try:
+        while order.is_active():
+            finished, running = wait(running | {pool.submit(run, n) for n in order.get_ready()}, None, FIRST_COMPLETED)
+            order.done(*(future.result() for future in finished))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return seconds
 
 
 def build(
@@ -79,14 +109,7 @@ def build(
     maker = {made: name for name, node in nodes.items() for made in node.makes}
     needs = {name: sorted({maker.get(each, name) for each in node.needs} - {name}) for name, node in nodes.items()}
     space.connection.execute(schema.sql_files()["macros"])
-    order = list(TopologicalSorter(needs).static_order())
     wanted = {maker[table] for table in only or maker}
-    for name in reversed(order):
+    for name in reversed(list(TopologicalSorter(needs).static_order())):
         wanted.update(needs[name] if name in wanted else ())
-    seconds = {}
-    for name in filter(wanted.__contains__, order):
-        starting(name)
-        began = time.perf_counter()
-        nodes[name].run(space)
-        seconds[name] = round(time.perf_counter() - began, 3)
-    return seconds
+    return _run({name: needs[name] for name in nodes if name in wanted}, nodes, space, starting)

@@ -162,10 +162,13 @@ def build(
         sources = ingest.load_facts(entries, run, staging, findings)
         manifest["seconds"] = {"reading": round(time.perf_counter() - began, 3)}
 
-        with database.connect(staging / "spill", resources.memory_limit) as connection:
-            space = Workspace(connection, sources, options, findings)
+        (scratch := staging / "scratch").mkdir()
+        with database.connect(scratch / "spill", resources.memory_limit) as connection:
+            space = Workspace.of(connection, sources, options, scratch)
+            space.findings += findings
             manifest["seconds"] |= graph.build(space, staging / "tables", resources.on_stage)
             used = [ceilings.calibration_for(card, options.calibrations) for card in space.records("FROM _cards")]
+        shutil.rmtree(scratch)
         options = replace(options, calibrations=[each for n, each in enumerate(used) if each and each not in used[:n]])
         manifest |= {"options": asdict(options), "inputs": entries, "tables": list(schema.tables())}
         if manifest["status"] == "recording":  # the capture was killed

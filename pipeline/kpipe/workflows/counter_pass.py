@@ -69,7 +69,9 @@ def prepare(run: Run, settings: Settings, options: Options) -> Planned | None:
     ]
     bounds = settings.bounds
     with tempfile.TemporaryDirectory(prefix="kpipe-") as scratch, database.connect() as connection:
-        space = Workspace(connection, sources, replace(options, planned_launches=[], start_ns=None, end_ns=None))
+        space = Workspace.of(
+            connection, sources, replace(options, planned_launches=[], start_ns=None, end_ns=None), Path(scratch)
+        )
         graph.build(space, Path(scratch), lambda _: None, only=["_attribution", "_labels"])
         most = max(1, int(settings.counter_budget_s / ncu.SECONDS_A_LAUNCH))
         whole_trace = not (bounds.capture_range or bounds.delay_s)
