@@ -102,7 +102,7 @@ def test_a_header_is_found_however_it_was_saved(order, case, separator, ending, 
     lines = [separator.join(f'"{cell}"' for cell in row) for row in (map(case, order), map(CELLS.get, order))]
     text = Text.of(decode(ending.join([*preamble, *lines, ""]).encode(encoding)))
     (launch,) = ncu_csv.launches_in(ncu_csv.find_tables(text))
-    assert (launch.name, launch.metrics[0][:3]) == ("f<a, b>", ("Duration", "us", "2"))
+    assert (launch.name, *launch.metrics) == ("f<a, b>", ("Duration", "us", "2"))
 
 
 def test_times_as_people_write_them():

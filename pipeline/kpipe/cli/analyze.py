@@ -45,6 +45,8 @@ def analyze(
     Example: kpipe analyze train.nsys-rep train.ncu-rep power.csv --range step
     """
     arguments = dict(locals())
+    if not memory_limit:
+        shared.keep_freed_memory()
     from kpipe.views import screen
     from kpipe.workflows import analysis
 

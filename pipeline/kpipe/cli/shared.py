@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+import ctypes
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -58,6 +59,14 @@ def watts(words: list[str] | None) -> list[float]:
     if not all(re.fullmatch(_WATTS, limit) for limit in limits):
         raise BadParameter("write watts, as in --power-limits 700 500 300")
     return [float(limit.rstrip("wW")) for limit in limits]
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse arrays' memory. Getting it from the kernel anew is a fifth of the work on virtual machines."""
+    trim_threshold, mmap_threshold, arenas = -1, -3, -8
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        for parameter, value in (trim_threshold, 1 << 28), (mmap_threshold, 1 << 25), (arenas, 1):
+            tune(parameter, value)
 
 
 class ListsCommand(TyperCommand):

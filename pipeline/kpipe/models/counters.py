@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from kpipe.models.workspace import Workspace
 
@@ -43,6 +44,17 @@ class Work:
     ncu_clock_hz: float | None = None
 
 
+@lru_cache(maxsize=16)
+def _tensor_counters(metrics: tuple[str, ...]) -> dict[str, list[re.Match[str]]]:
+    """The tensor counters among these, by pipe."""
+    found: dict[str, list[re.Match[str]]] = {}
+    for counter in sorted({metric.partition(".")[0] for metric in metrics if "ops_path" in metric}):
+        if (parts := TENSOR_METRIC.fullmatch(counter)) and "realtime" not in counter:
+            pipe = "tensor_" + _SHARED_COUNTERS.get(parts["source"], parts["source"])
+            found.setdefault(pipe, []).append(parts)
+    return found
+
+
 class Metrics:
     def __init__(self, values: dict[str, float]) -> None:
         self.values = values
@@ -76,13 +88,7 @@ class Metrics:
         return sectors * _SECTOR_BYTES if size is None and sectors is not None else size
 
     def tensor_counters(self) -> dict[str, list[re.Match[str]]]:
-        """The tensor counters that were collected, by pipe."""
-        found: dict[str, list[re.Match[str]]] = {}
-        for counter in sorted({metric.partition(".")[0] for metric in self.values if "ops_path" in metric}):
-            if (parts := TENSOR_METRIC.fullmatch(counter)) and "realtime" not in counter:
-                pipe = "tensor_" + _SHARED_COUNTERS.get(parts["source"], parts["source"])
-                found.setdefault(pipe, []).append(parts)
-        return found
+        return _tensor_counters(tuple(self.values))
 
     def _tensor_flops(self) -> dict[str, float]:
         """Counters by instruction, sparsity or result type are parts of the broader ones: never add both."""
@@ -121,7 +127,7 @@ class Metrics:
 
     def work(self, name: str) -> Work:
         plain, tensor = self._plain_flops(name), self._tensor_flops()
-        activity = [value for metric, value in self.values.items() if re.match(r"sm__pipe_tensor.*\.pct", metric)]
+        activity = [value for metric, value in self.values.items() if "sm__pipe_tensor" in metric and ".pct" in metric]
         uses_tensor = max(activity) > 0.5 if activity else bool(TENSOR_IN_NAME.search(name))
         # Counting only the pipes that a kernel hardly uses would put it far below its roof.
         complete = any(tensor.values()) or (not uses_tensor and (any(plain.values()) or "fp32" in plain))

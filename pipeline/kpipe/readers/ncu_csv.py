@@ -45,7 +45,7 @@ class Launch:
     grid: str = ""
     block: str = ""
     mangled_name: str | None = None
-    metrics: list[tuple[str, str, str, int]] = field(default_factory=list)  # metric, unit, value, line
+    metrics: dict[tuple[str, str, str], int] = field(default_factory=dict)  # the line of each (metric, unit, value)
 
 
 def find_tables(text: Text) -> list[Table]:
@@ -92,9 +92,9 @@ def _launches(table: Table) -> Iterator[Launch]:
         if not details:
             if units is None:
                 raise KpipeError(f"line {line}: the row of units below the header is missing")
-            seen[identity].metrics = [(name, units[index], cells[index], line) for index, name in metrics]
+            seen[identity].metrics = {(name, units[index], cells[index]): line for index, name in metrics}
         elif cell("metric name"):
-            seen[identity].metrics.append((cell("metric name"), cell("metric unit"), cell("metric value"), line))
+            seen[identity].metrics[cell("metric name"), cell("metric unit"), cell("metric value")] = line
     yield from seen.values()
 
 
@@ -107,17 +107,18 @@ def _metric(printed: str, printed_unit: str) -> tuple[str, str, float, bool]:
     return metric, unit, factor, factor == 1 and bool(_COUNTS.search(metric))
 
 
-def _values(launch: Launch, numbers: Numbers) -> dict[str, tuple[float, str]]:
-    values: dict[str, tuple[float, str]] = {}
-    for printed, printed_unit, token, line in launch.metrics:
-        metric, unit, factor, whole = _metric(printed, printed_unit)
-        token = token.partition(" (")[0] if token[:1].isdigit() else token  # instance values follow the total
-        value = numbers.read(token, line, whole=whole)
-        if value is not None:
-            values.setdefault(metric, (float(f"{value * factor:.15g}") if factor != 1 else value, unit))
-        elif unit and not _NOT_A_VALUE.fullmatch(token):
-            raise KpipeError(f"line {line}: {printed} is {token!r}, which is no number")
-    return values
+_Value = tuple[str, float, str]  # metric, value, base unit
+
+
+def _value(printed: str, printed_unit: str, token: str, line: int, numbers: Numbers) -> _Value | None:
+    metric, unit, factor, whole = _metric(printed, printed_unit)
+    token = token.partition(" (")[0] if token[:1].isdigit() else token  # instance values follow the total
+    value = numbers.read(token, line, whole=whole)
+    if value is not None:
+        return metric, float(f"{value * factor:.15g}") if factor != 1 else value, unit
+    if unit and not _NOT_A_VALUE.fullmatch(token):
+        raise KpipeError(f"line {line}: {printed} is {token!r}, which is no number")
+    return None
 
 
 def _shape(launch: Launch, values: dict[str, float]) -> dict[str, float | None]:
@@ -132,7 +133,7 @@ def _card(launch: Launch, values: dict[str, float]) -> Card:
     def attribute(name: str) -> float:
         return values.get(f"device__attribute_{name}", 0)
 
-    texts = {metric: token for metric, _, token, _ in launch.metrics if metric == "device__attribute_display_name"}
+    texts = {metric: token for metric, _, token in launch.metrics if metric == "device__attribute_display_name"}
     capability = launch.capability.replace(",", ".")
     if attribute("compute_capability_major"):
         capability = f"{attribute('compute_capability_major'):.0f}.{attribute('compute_capability_minor'):.0f}"
@@ -152,14 +153,21 @@ def _card(launch: Launch, values: dict[str, float]) -> Card:
 def write_facts(launches: list[Launch], facts: Facts, number_format: str | None) -> Facts:
     if not launches:
         raise KpipeError("it holds no profiled kernel. `kpipe doctor --log FILE` explains ncu's output.")
-    numbers = Numbers((token for launch in launches for _, _, token, _ in launch.metrics), number_format)
+    lines: dict[tuple[str, str, str], int] = {}  # most values recur from launch to launch
+    for launch in reversed(launches):
+        lines |= launch.metrics
+    numbers = Numbers((token for _, _, token in lines), number_format)
+    parsed = {printed: _value(*printed, line, numbers) for printed, line in lines.items()}
     facts.kind = "counters"
     kernels, profiles = {}, []
-    counters: list[tuple[int, str, float, str]] = []
+    counters: list[_Value] = []
+    owners: list[int] = []
     for number, launch in enumerate(launches):
-        measured = _values(launch, numbers)
-        values = {metric: value for metric, (value, _) in measured.items()}
-        counters += [(number, metric, value, unit) for metric, (value, unit) in measured.items()]
+        # Where sections repeat a metric, the first counts.
+        measured = {each[0]: each for each in filter(None, map(parsed.get, reversed(launch.metrics)))}
+        values = {metric: each[1] for metric, each in measured.items()}
+        counters += reversed(measured.values())
+        owners += [number] * len(measured)
         mangled = launch.mangled_name or (launch.name if launch.name.startswith("_Z") else None)
         kernel_id = names.kernel_id(mangled or names.plain(launch.name))
         if kernel_id not in kernels:
@@ -172,6 +180,6 @@ def write_facts(launches: list[Launch], facts: Facts, number_format: str | None)
         profiles.append({"pid": pid, "card": index, "kernel_id": kernel_id} | _shape(launch, values))
     facts.write("names", [{"kernel_id": kernel_id} | named for kernel_id, named in kernels.items()])
     facts.write("profiles", profiles)
-    columns = ["profile", "metric", "value", "unit"]
-    facts.write("counters", {column: [row[i] for row in counters] for i, column in enumerate(columns)})
+    columns = {column: [row[i] for row in counters] for i, column in enumerate(["metric", "value", "unit"])}
+    facts.write("counters", columns | {"profile": owners})
     return facts
