@@ -21,10 +21,11 @@ CREATE TABLE energy (
 
 INSERT INTO energy BY NAME
 WITH parts AS (
-    SELECT gpu, ['kernel', 'transfer', 'graph'][kind + 1] AS kind, kernel_id, count(*) AS launches,
+    SELECT gpu, ['kernel', 'transfer', 'graph'][kind + 1] AS kind, kernel_id, sum(activities) AS launches,
         sum(share_ns) AS time_ns, sum(energy_j) AS joules, sum(energy_j * low) AS low_j, sum(energy_j * high) AS high_j,
-        ratio(sum(flops) / 1e9, sum(energy_j) FILTER (flops IS NOT NULL)) AS gflop_per_j, max(method) AS method
-    FROM _worked WHERE energy_j IS NOT NULL GROUP BY gpu, kind, kernel_id
+        ratio(sum(flops * passes) / 1e9, sum(energy_j) FILTER (flops IS NOT NULL)) AS gflop_per_j, max(method) AS method
+    FROM _tallies LEFT JOIN (SELECT work_id, flops FROM _work_roofs) USING (work_id)
+    WHERE energy_j IS NOT NULL GROUP BY gpu, kind, kernel_id
     UNION ALL BY NAME
     SELECT gpu, 'idle' AS kind, idle_ns AS time_ns, idle_j AS joules, idle_j * idle_low AS low_j,
         idle_j * idle_high AS high_j, idle_method AS method

@@ -43,7 +43,7 @@ WITH hosted AS (
         if(count(bytes) = count(*), sum(bytes), NULL) AS declared_bytes
     FROM ranges JOIN _range_tree USING (range_id) WHERE kind <> 'operator' GROUP BY path_id
 ),
-only_cards AS (SELECT process, if(min(gpu) = max(gpu), min(gpu), NULL) AS only_gpu FROM _events GROUP BY process),
+only_cards AS (SELECT process, if(min(gpu) = max(gpu), min(gpu), NULL) AS only_gpu FROM _tallies GROUP BY process),
 joined AS (
     SELECT * EXCLUDE (gpu), coalesce(gpu, only_gpu) AS gpu,
         coalesce(sum_counted_ns, 0) < 0.9 * sum_kernel_ns AND declared_flops IS NOT NULL

@@ -25,9 +25,9 @@ CREATE TABLE ranks (
 
 INSERT INTO ranks BY NAME
 WITH working AS (
-    SELECT process, gpu, count(*) AS launches, max(end_ns) - min(start_ns) AS span_ns,
+    SELECT process, gpu, sum(activities) AS launches, max(end_ns) - min(start_ns) AS span_ns,
         coalesce(sum(duration_ns) FILTER (category <> 'communication'), 0) AS compute_ns
-    FROM _events JOIN _labels USING (kernel_id) GROUP BY ALL
+    FROM _tallies JOIN _labels USING (kernel_id) GROUP BY ALL
 ),
 waits AS (
     SELECT rank, gpu, sum(wait_ns) AS wait_ns, sum(exposed_wait_ns) AS exposed_wait_ns, sum(wait_energy_j) AS wait_energy_j,

@@ -47,10 +47,10 @@ CREATE TABLE roofline (
 INSERT INTO roofline BY NAME
 WITH passes AS (
     SELECT work_id, gpu, kernel_id, duration_ns, 'nsys' AS time_source
-    FROM _events ANTI JOIN _shared_work USING (activity_id) WHERE kind = 0
+    FROM _events WHERE kind = 0 AND pass_size = 1
     UNION ALL
     SELECT work_id, gpu, NULL, sum(duration_ns), 'nsys'
-    FROM _events JOIN _shared_work USING (activity_id) GROUP BY work_id, gpu, pass_id
+    FROM _events WHERE pass_size > 1 GROUP BY work_id, gpu, pass_id
     UNION ALL
     SELECT on_card(work_id, gpu), gpu, kernel_id, ncu_ns::BIGINT, 'ncu'
     FROM _profiled JOIN _profile_work USING (profile_id) WHERE NOT traced() AND gpu IN (SELECT gpu FROM gpus)

@@ -28,9 +28,10 @@ CREATE TABLE summary (
 
 INSERT INTO summary BY NAME
 WITH kernel_time AS (
-    SELECT gpu, count(kernel_id) AS launches, coalesce(sum(duration_ns) FILTER (kind = 0), 0) AS kernel_ns,
-        coalesce(sum(duration_ns) FILTER (profile_id IS NOT NULL), 0) AS counted_ns
-    FROM _events GROUP BY gpu
+    SELECT gpu, coalesce(sum(activities) FILTER (kind = 0), 0) AS launches,
+        coalesce(sum(duration_ns) FILTER (kind = 0), 0) AS kernel_ns,
+        coalesce(sum(duration_ns) FILTER (counted), 0) AS counted_ns
+    FROM _tallies GROUP BY gpu
 ),
 cards AS (
     SELECT gpu, coalesce(s.start_ns, e.start_ns) AS first_ns, coalesce(s.end_ns, e.end_ns) AS last_ns,

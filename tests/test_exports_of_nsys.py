@@ -6,6 +6,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from polars.testing import assert_frame_equal
 
 from kpipe import KpipeError
 from kpipe.launchers import tools
@@ -66,6 +67,37 @@ def test_cudas_ordinal_is_not_the_cards_id():
     windows = "INSERT INTO TARGET_INFO_GPU (id, name, cuDevice) VALUES (9, 'Intel(R) UHD Graphics', 0)"
     query = "SELECT k.name, uuid[-1] FROM launches JOIN kernels k USING (kernel_id) JOIN gpus USING (gpu)"
     assert mapping(analyze(trace.write("trace.sqlite", windows)), query) == {"on three": "3", "on zero": "0"}
+
+
+def test_cards_stay_apart_where_none_is_listed():
+    trace = Trace(cards=[])
+    trace.kernel("first", 0, 1, device=1)
+    trace.kernel("second", 1, 1, device=0)
+    assert mapping(analyze(trace.write()), "SELECT start_ns, gpu FROM launches") == {0: 1, 1: 0}
+
+
+def test_rows_in_any_order_and_with_gaps(monkeypatch):
+    monkeypatch.setattr("kpipe.readers.nsys_export._PIECE_ROWS", 4)
+    calls = "CUPTI_ACTIVITY_KIND_RUNTIME"
+    reverse = f"UPDATE {KERNELS} SET rowid = 900 - 7 * rowid; UPDATE {calls} SET rowid = 900 - rowid"
+    run = analyze(changed(f"{reverse}; INSERT INTO {calls} SELECT * FROM {calls}"))
+    assert mapping(run, "SELECT path, launches FROM phases")["step/math"] == 9
+    assert mapping(run, "SELECT busy_ns, span_ns FROM summary") == {12_119_511: 12_459_446}
+    assert run.table("launches")["start_ns"].is_sorted()
+
+
+def test_a_run_too_large_for_memory_has_the_same_tables(train, monkeypatch):
+    monkeypatch.setattr("kpipe.models.per_activity._MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("kpipe.models.per_activity._BATCH_ROWS", 4096)
+    monkeypatch.setattr("kpipe.readers.nsys_export._PIECE_ROWS", 1000)
+    run = analyze([FIXTURES / f"train.{kind}.gz" for kind in ("sqlite", "csv", "power.csv")], memory_limit="200MB")
+    for table in "launches", "transfers", "phases", "roofline", "energy", "summary", "idle":
+        assert_frame_equal(run.table(table), train.table(table), check_row_order=table != "idle")
+
+
+def test_text_where_a_time_should_be():
+    with pytest.raises(KpipeError, match="damaged"):
+        analyze(changed(f"UPDATE {KERNELS} SET start = 'soon' WHERE rowid = 3"))
 
 
 def test_names_that_are_not_utf8():

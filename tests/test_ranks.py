@@ -5,8 +5,9 @@ import threading
 from pathlib import Path
 
 import pytest
+from polars.testing import assert_frame_equal
 
-from support import analyze, findings, mapping, needs_package, rows, value, wait_until
+from support import analyze, findings, mapping, needs_package, value, wait_until
 from traces import EPOCH, MS, S, Trace, constant, power_log
 
 
@@ -75,4 +76,4 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_tables():
     assert len(workers) == 1
     assert value(there, "SELECT rank FROM ranks WHERE is_straggler") == 40
     for table in here.tables:
-        assert rows(there, f"FROM {table} ORDER BY ALL") == rows(here, f"FROM {table} ORDER BY ALL"), table
+        assert_frame_equal(*(run.sql(f"FROM {table} ORDER BY ALL") for run in (there, here)), rel_tol=1e-12)

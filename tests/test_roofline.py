@@ -109,6 +109,16 @@ def test_annotations_give_a_roofline(declared):
     assert "--dtype" in findings(run)["unknown_dtype"]
 
 
+def test_an_annotation_over_unlike_launches_has_one_row():
+    trace = Trace()
+    for start in 0, 5 * MS:
+        trace.range("layer", start, start + 4 * MS, flops=25.6e9, bytes=1e6, dtype="fp32")
+        trace.kernel("b", trace.kernel("a", start, MS), 3 * MS)
+    run = analyze(trace.write())
+    assert mapping(run, "SELECT label, kernel_id, launches, efficiency FROM roofline") == {"layer": (None, 2, 0.25)}
+    assert value(run, "SELECT flops FROM phases") == 51.2e9
+
+
 def test_peaks_and_categories_can_be_the_users(declared):
     Path("peaks.toml").write_text("tensor_bf16 = 256e12")
     Path("categories.toml").write_text("ours = ['^mine$']")

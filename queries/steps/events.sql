@@ -3,7 +3,7 @@
 CREATE VIEW _every_event AS
 SELECT * REPLACE (on_card(work_id, gpu) AS work_id),
     end_ns - start_ns AS duration_ns,
-    work_id AS work_number,
+    1 / pass_size AS portion,  -- of its work, which an annotation may declare for a pass of several launches
     on_card(path_id, gpu) AS phase_id
 FROM _found;
 

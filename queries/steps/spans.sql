@@ -2,16 +2,15 @@
 CREATE TABLE _spans AS
 WITH totals AS (
     SELECT gpu, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
-        max(idle_before_ns) - min(idle_before_ns) AS idle_ns,
-        max(idle_before_j) - min(idle_before_j) AS idle_j,
+        max(idle_to_ns) - min(idle_from_ns) AS idle_ns,
+        max(idle_to_j) - min(idle_from_j) AS idle_j,
         coalesce(sum(duration_ns) FILTER (NOT overlapped), 0) AS alone_ns,
         sum(energy_j) AS busy_j,
         coalesce(sum(energy_j) FILTER (method = 2), 0) AS modelled_j,
         coalesce(sum(energy_j) FILTER (method = 3), 0) AS time_share_j,
         sum(energy_j * low) AS low_j,
-        sum(energy_j * high) AS high_j,
-        count(*) AS activities
-    FROM _events GROUP BY gpu
+        sum(energy_j * high) AS high_j
+    FROM _tallies GROUP BY gpu
 ),
 unions AS (
     SELECT gpu, sum(added_ns) AS together_ns FROM (

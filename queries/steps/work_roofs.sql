@@ -27,9 +27,8 @@ FROM _work w CROSS JOIN _cards c
     LEFT JOIN _ceilings memory ON (memory.gpu, memory.roof) = (c.gpu, 'dram')
     LEFT JOIN _ceilings issue ON (issue.gpu, issue.roof) = (c.gpu, 'issue');
 
--- Each activity's part of its work: all of it, unless an annotation declared it for several launches together.
+-- Each activity's part of its work.
 CREATE VIEW _worked AS
-SELECT e.*, w.source AS work_source, w.flops * coalesce(portion, 1) AS flops,
-    w.tensor_flops * coalesce(portion, 1) AS tensor_flops, w.dram_bytes * coalesce(portion, 1) AS dram_bytes,
-    w.math_ns * coalesce(portion, 1) AS math_ns
-FROM _events e LEFT JOIN _work_roofs w USING (work_id) LEFT JOIN _shared_work USING (activity_id);
+SELECT e.*, w.source AS work_source, w.flops * portion AS flops, w.tensor_flops * portion AS tensor_flops,
+    w.dram_bytes * portion AS dram_bytes, w.math_ns * portion AS math_ns
+FROM _events e LEFT JOIN _work_roofs w USING (work_id);

@@ -45,8 +45,7 @@ def analyze(
     Example: kpipe analyze train.nsys-rep train.ncu-rep power.csv --range step
     """
     arguments = dict(locals())
-    if not memory_limit:
-        shared.keep_freed_memory()
+    shared.tune_for_analysis(spare_memory=not memory_limit)
     from kpipe.views import screen
     from kpipe.workflows import analysis
 

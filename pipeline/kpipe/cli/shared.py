@@ -1,6 +1,7 @@
 """Arguments and options that several commands take."""
 
-import ctypes
+import gc
+import os
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -61,12 +62,12 @@ def watts(words: list[str] | None) -> list[float]:
     return [float(limit.rstrip("wW")) for limit in limits]
 
 
-def keep_freed_memory() -> None:
-    """Has glibc reuse arrays' memory. Getting it from the kernel anew is a fifth of the work on virtual machines."""
-    trim_threshold, mmap_threshold, arenas = -1, -3, -8
-    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
-        for parameter, value in (trim_threshold, 1 << 28), (mmap_threshold, 1 << 25), (arenas, 1):
-            tune(parameter, value)
+def tune_for_analysis(spare_memory: bool) -> None:
+    """Settings of the whole process, which a library must leave alone. Together they save a tenth of the time."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
+    gc.set_threshold(100_000)
+    if spare_memory:
+        os.environ.setdefault("MIMALLOC_PURGE_DELAY", "-1")  # Arrow then reuses memory, which is slow to get anew
 
 
 class ListsCommand(TyperCommand):

@@ -23,7 +23,7 @@ def _drop_repeats(space: Workspace) -> None:
     """A report and its own export would count every launch twice."""
     seen: dict[Any, Facts] = {}
     for facts in sorted(space.sources, key=lambda facts: facts.epoch_ns is None):
-        if facts.kind != "trace":
+        if facts.kind != "trace" or sum(each.kind == "trace" for each in space.sources) == 1:
             continue
         events = (facts.rows("ranges"), facts.epoch_ns)
         if facts.rows("activities"):

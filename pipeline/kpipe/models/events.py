@@ -1,6 +1,8 @@
 """Hands the activities, with all that the models found out about each, over to SQL."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -8,22 +10,33 @@ from kpipe import database
 from kpipe.models.workspace import Workspace, model
 from kpipe.readers.facts import fast_writer
 
+_FILTERED_BY = ["kind", "selected", "overlapped", "graph_range_id"]
 
-@model(needs="_attribution _occupancy _matches _joules _collectives", makes="_found")
-def hand_over(space: Workspace) -> None:
-    """Through files: a table of DuckDB's takes three times as long to fill, and all of its memory."""
 
+def _write(batches: Iterator[pa.RecordBatch], folder: Path) -> None:
     def write(number: int, batch: pa.RecordBatch) -> None:
-        with fast_writer(space.each.scratch / f"events{number:06}.parquet", batch.schema) as writer:
-            writer.write(batch)
+        schema = pa.schema(field.with_nullable(batch[field.name].null_count > 0) for field in batch.schema)
+        with fast_writer(folder / f"events{number:06}.parquet", schema, _FILTERED_BY) as writer:
+            writer.write(pa.record_batch(batch.columns, schema=schema))
 
     with ThreadPoolExecutor(2) as pool:
         writing = []
-        for number, batch in enumerate(space.each.drain("* EXCLUDE (in_graph, capture_tid, capture_ns)")):
+        for number, batch in enumerate(batches):
             writing.append(pool.submit(write, number, batch))
             if len(writing) > 2:
                 writing.pop(0).result()
         for future in writing:
             future.result()
     pa.default_memory_pool().release_unused()
-    space.connection.execute(f"CREATE VIEW _found AS FROM {database.parquet(space.each.scratch / 'events*.parquet')}")
+
+
+@model(needs="_attribution _occupancy _matches _joules _collectives", makes="_found")
+def hand_over(space: Workspace) -> None:
+    """As Arrow, or as files: a table of DuckDB's takes three times as long to fill."""
+    batches = space.each.drain("* EXCLUDE (in_graph, capture_tid, capture_ns)")
+    if space.each.fits_in_memory:
+        space.connection.from_arrow(pa.Table.from_batches(batches)).create_view("_found")
+    else:
+        _write(batches, space.each.scratch)
+        files = database.parquet(space.each.scratch / "events*.parquet")
+        space.connection.execute(f"CREATE VIEW _found AS FROM {files}")

@@ -97,10 +97,10 @@ def _match(space: Workspace, measured: list[Work], work_of_profile: Array, profi
         profile_id[ids[mine]], how[ids[mine]] = found.profile, found.how
 
 
-def _claim(space: Workspace, works: list[Work], work_id: Array, key: Array) -> list[dict[str, Any]]:
-    """Give declared work to launches that have none, and return the members of passes that share theirs."""
+def _claim(space: Workspace, works: list[Work], work_id: Array, key: Array) -> None:
+    """Give declared work to launches that have none, and note the passes of several launches that share theirs."""
     numbers: dict[Any, int] = {}
-    shared = []
+    pass_id, pass_size = np.full(len(key), NONE, np.int32), np.ones(len(key), np.int32)
     for claim in declared.claims(space):
         if (work_id[claim.activities] != NONE).any():
             continue
@@ -116,14 +116,13 @@ def _claim(space: Workspace, works: list[Work], work_id: Array, key: Array) -> l
         if numbers[identity] == len(works):
             works.append(replace(work, operator=claim.together or work.operator))
         if claim.together:
-            first, portion = claim.activities[0], 1 / len(claim.activities)
-            shared += [{"activity_id": each, "pass_id": first, "portion": portion} for each in claim.activities]
-    return shared
+            pass_id[claim.activities], pass_size[claim.activities] = claim.activities[0], len(claim.activities)
+    space.each.store(pass_id=pass_id, pass_size=pass_size)
 
 
 @model(
     needs="_activities _occupancy _attribution _range_tree _declared _profiled _counters _names _cards",
-    makes="_matches _work _work_pipes _profile_work _shared_work",
+    makes="_matches _work _work_pipes _profile_work",
 )
 def assign_work(space: Workspace) -> None:
     profiled = space.rows(
@@ -138,7 +137,7 @@ def assign_work(space: Workspace) -> None:
     work_id = np.append(work_of_profile, NONE).astype(np.int32)[profile_id]
 
     key, _ = launch_keys(space)
-    shared = _claim(space, works, work_id, key)
+    _claim(space, works, work_id, key)
     unknown = (work_id == NONE) & (key != NONE)
     work_id[unknown] = len(works) + key[unknown]  # these are told apart by shape alone, and have no row in _work
 
@@ -149,7 +148,6 @@ def assign_work(space: Workspace) -> None:
         work_id=work_of_profile,
         ncu_ns=np.array([w.ncu_ns for w in measured], float),
     )
-    space.put_records("_shared_work", shared, activity_id=int, pass_id=int, portion=float)
     rows: list[dict[str, Any]] = [asdict(work) | {"work_id": number} for number, work in enumerate(works)]
     for row in rows:
         placed = row["pipe_flops"] or row["flops"] == 0

@@ -1,7 +1,7 @@
 """What a reader leaves for one input: a folder of Parquet files in a fixed schema, and facts.json."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -128,9 +128,10 @@ class Facts:
 
 
 @contextmanager
-def fast_writer(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
-    """For a table with a row for each activity. Dictionaries and statistics take longer to make than they save."""
-    with path.open("wb") as out, pq.ParquetWriter(out, schema, use_dictionary=False, write_statistics=False) as writer:
+def fast_writer(path: Path, schema: pa.Schema, statistics: Sequence[str] = ()) -> Iterator[pq.ParquetWriter]:
+    """For a table with a row for each activity. Dictionaries and most statistics take longer to make than they save."""
+    options = {"use_dictionary": False, "write_statistics": list(statistics), "write_batch_size": 1 << 14}
+    with path.open("wb") as out, pq.ParquetWriter(out, schema, **options) as writer:
         yield writer
 
 

@@ -93,7 +93,10 @@ def _import(ncu: tools.Tool, path: Path) -> list[ncu_csv.Launch]:
     # Files in the working folder or in HOME can otherwise filter and rename kernels.
     neutral = [word for flag in ("--config-file", "--rename-kernels") if flag in ncu.flags() for word in (flag, "off")]
     page = "--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "mangled"
-    return _launches(ncu.run(*neutral, "--import", path, *page), f"ncu {ncu.version}")
+    (log := path.with_suffix(".log")).write_text("")  # to a pipe, ncu makes a system call for every cell
+    result = ncu.run(*neutral, "--import", path, *page, "--log-file", log)
+    result.stdout += log.read_text("utf-8", "replace")
+    return _launches(result, f"ncu {ncu.version}")
 
 
 def _import_with_extra(path: Path) -> list[ncu_csv.Launch]:

@@ -93,7 +93,8 @@ class Export:
             adbc_driver_manager.AdbcConnection(database) as connection,
             adbc_driver_manager.AdbcStatement(connection) as statement,
         ):
-            statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_PIECE_ROWS)})
+            # The first batch, in which the types are found out, takes half as long again.
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": "4096"})
             statement.set_sql_query(query)
             with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as batches:
                 yield batches

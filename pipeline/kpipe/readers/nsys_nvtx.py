@@ -1,5 +1,7 @@
 """NVTX ranges, and kpipe.annotate's marks, from an nsys export."""
 
+from itertools import islice
+
 import pyarrow as pa
 
 from kpipe.database import Connection
@@ -47,8 +49,9 @@ def load(export: Export, connection: Connection) -> None:
             f" CAST(coalesce({payload}, 0) AS REAL), CAST(coalesce({text}, {registered}, '') AS BLOB) FROM {_TABLE}"
             f" WHERE eventType IN ({_MARK}, {_PUSH_POP}, {_START_END}, {_DOMAIN}) AND globalTid IS NOT NULL"
         ) as batches:
-            for batch in batches:
-                columns = [*batch.columns[:-1], _text(batch.columns[-1])]
+            while some := list(islice(batches, 32)):
+                rows = pa.concat_batches(some)
+                columns = [*rows.columns[:-1], _text(rows.columns[-1])]
                 connection.from_arrow(pa.table(columns, names=list("abcdefghi"))).insert_into("nvtx_events")
     connection.execute(f"""
         CREATE VIEW nvtx AS

@@ -79,6 +79,7 @@ class Cards:
         if all(card.bus for card in self._by_id.values()):
             for index, card in enumerate(sorted(self._by_id.values(), key=lambda card: card.bus or "")):
                 card.index = index
+        self._unlisted: dict[int, Card] = {}
         self._mapped = {
             (row.get("pid"), row.get("cudaId")): row.get("gpuId") for row in export.records("TARGET_INFO_CUDA_DEVICE")
         }
@@ -97,7 +98,7 @@ class Cards:
             return self.listed[0]
         if ordinal in self._by_id and all(card.ordinal is None for card in self.listed):
             return self._by_id[ordinal]
-        return self._by_id.setdefault(f"unlisted {ordinal}", Card(ordinal=ordinal))
+        return self._unlisted.setdefault(ordinal, Card(ordinal=ordinal))
 
 
 def card_number(facts: Facts, card: Card) -> int:

@@ -1,0 +1,81 @@
+"""Writes the reference pages from the source: `python docs/generate.py`. A test fails when they are stale."""
+
+import inspect
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+import kpipe
+from kpipe.cli import app
+from kpipe.store import schema
+from kpipe.views import reference
+
+NOTICE = "<!-- Written by docs/generate.py. -->\n"
+TABLES = """# Tables
+
+Every run has every table, empty if need be. Units are in the names, and shares run from 0 to 1. Times are
+nanoseconds since the earliest trace began. NULL means unknown, and `findings` then says why. `kernel_id` means the same
+in every run; other ids stay distinct when runs are queried together.
+"""
+RECIPES = """# SQL recipes
+
+Run one with `kpipe sql RUN --recipe NAME`, or change it and use `kpipe sql RUN -f FILE.sql`. With several runs each
+table is their union, with a `run` column.
+"""
+COMMANDS = """# Commands
+
+Results go to standard output; progress and findings to standard error.
+
+| Exit status | Meaning |
+|--:|---|
+| 0 | Done, perhaps with findings |
+| 1 | Bad input, or an unfit machine |
+| 2 | Wrong usage |
+| 3 | A gate of `diff` failed |
+| other | From `capture`: the workload's own, 124 after `--timeout`, or 128 plus a signal's number |
+"""
+PYTHON = """# Python
+
+Only these names are public. `import kpipe` starts no process and loads no driver.
+
+```python
+run = kpipe.analyze("train.nsys-rep", "train.ncu-rep", ranges="step")
+run.sql("select label, energy_j from energy where method = ?", ["fitted"])  # a polars frame
+run.table("phases")
+```
+"""
+
+
+def _help(command: str) -> str:
+    return CliRunner().invoke(app, [command, "--help"], prog_name="kpipe", terminal_width=116).output
+
+
+def _described(name: str) -> str:
+    thing = getattr(kpipe, name)
+    takes = "" if name == "KpipeError" else str(_bare(inspect.signature(thing)))
+    return f"## {name}\n\n`{name}{takes}`\n\n{inspect.getdoc(thing)}\n"
+
+
+def _bare(signature: inspect.Signature) -> inspect.Signature:
+    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return inspect.Signature(parameters)
+
+
+def pages() -> dict[str, str]:
+    commands = [command.callback.__name__ for command in app.registered_commands]
+    recipes = {name: text.partition("\n") for name, text in schema.sql_files("recipes").items()}
+    parts = {
+        "tables.md": [TABLES, *map(reference.as_markdown, schema.tables().values())],
+        "recipes.md": [
+            RECIPES,
+            *(f"## {n}\n\n{ask[3:]}\n\n```sql\n{sql}```\n" for n, (ask, _, sql) in recipes.items()),
+        ],
+        "commands.md": [COMMANDS, *(f"## {name}\n\n```text\n{_help(name)}```\n" for name in commands)],
+        "python.md": [PYTHON, *(_described(name) for name in kpipe.__all__ if name != "__version__")],
+    }
+    return {name: NOTICE + "\n".join(sections) for name, sections in parts.items()}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
