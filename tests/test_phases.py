@@ -112,6 +112,15 @@ def test_a_mistyped_range_gets_the_nearest_names(two_parts):
         analyze(two_parts, ranges="setp")
 
 
+def test_totals_reach_the_top_of_a_deep_nest():
+    trace = Trace()
+    for level in range(37):
+        trace.range("r", 10 * level, 1000 - level)
+        trace.kernel("k", 10 * level + 1, 5 if level < 35 else 20)  # the last two overlap
+    found = mapping(analyze(trace.write()), "SELECT depth, launches, busy_ns FROM phases")
+    assert found == {level: (37 - level, 5 * (35 - level) + 30) for level in range(36)} | {36: (1, 20)}
+
+
 def test_ranges_that_are_never_popped_are_refused_past_the_limit():
     trace = Trace()
     for start in range(1001):

@@ -165,6 +165,22 @@ def test_operators_on_paper(text, causal, flops):
     assert shapes.operator(text, causal).flops == flops
 
 
+def test_a_convolutions_output_is_taken_from_the_operator_that_uses_it():
+    trace = Trace()
+    for number, side in (1, 6), (3, 3):  # the same arguments, with a stride of 1 and of 2
+        start = number * MS
+        trace.range(
+            f"aten::cudnn_convolution, op_id = {number}, sizes = [[1, 2, 8, 8], [4, 2, 3, 3]]", start, start + 9
+        )
+        trace.range(
+            f"aten::relu, op_id = {number + 1}, sizes = [[1, 4, {side}, {side}]], input_op_ids = [({number},0)]",
+            start + 10,
+            start + 20,
+        )
+        trace.kernel("fprop_f16", start + 1, 5)
+    assert mapping(analyze(trace.write()), "SELECT flops, launches FROM roofline") == {2 * 36 * 72: 1, 2 * 9 * 72: 1}
+
+
 def test_a_report_without_flop_counters_names_the_flags():
     Path("basic.csv").write_text('"ID","Kernel Name","gpu__time_duration.sum"\n"","","us"\n"0","k","12.5"\n')
     run = analyze("basic.csv")

@@ -1,4 +1,4 @@
--- For each range instance and card: the totals of its activities, those of the ranges inside it included.
+-- For each range instance and card: the totals of its direct members. models/rollup.py adds the ranges inside it.
 
 -- An activity is a direct member of its innermost push/pop range, and of every start/end range that holds it.
 CREATE VIEW _members AS
@@ -7,34 +7,20 @@ SELECT phase_range_id AS member_of, w.* FROM _worked w
 UNION ALL
 SELECT s.range_id, w.* FROM _span_members s JOIN _worked w USING (activity_id);
 
-CREATE TABLE _ancestry AS
-WITH RECURSIVE up AS (
-    SELECT range_id AS member_of, range_id, path_id, parent_phase_id
-    FROM _range_tree JOIN _ranges USING (range_id) WHERE kept AND kind <> 'operator'
-    UNION ALL
-    SELECT member_of, above.range_id, above.path_id, above.parent_phase_id
-    FROM up JOIN _range_tree above ON above.range_id = up.parent_phase_id
-)
-SELECT member_of, range_id, path_id FROM up;
-
-CREATE TABLE _instances AS
-WITH own AS (
-    SELECT member_of, gpu,
-        min(start_ns) AS first_ns, max(end_ns) AS last_ns,
-        min(idle_before_ns) AS idle_from_ns, max(idle_before_ns) AS idle_to_ns,
-        min(idle_before_j) AS idle_from_j, max(idle_before_j) AS idle_to_j,
-        count(kernel_id) AS sum_launches,
-        sum(duration_ns) FILTER (kind = 0) AS sum_kernel_ns,
-        sum(duration_ns) FILTER (NOT overlapped) AS sum_alone_ns,
-        sum(share_ns) AS sum_share_ns,
-        sum(flops) AS sum_flops, sum(tensor_flops) AS sum_tensor_flops, sum(dram_bytes) AS sum_dram_bytes,
-        sum(math_ns) AS sum_math_ns,
-        sum(duration_ns) FILTER (flops IS NOT NULL) AS sum_known_ns,
-        sum(duration_ns) FILTER (flops IS NOT NULL AND work_source = 'counters') AS sum_counted_ns,
-        sum(duration_ns) FILTER (work_source = 'shapes') AS sum_shapes_ns,
-        sum(energy_j) AS sum_j, sum(energy_j * low) AS sum_low_j, sum(energy_j * high) AS sum_high_j,
-        sum(energy_j) FILTER (method = 2) AS sum_modelled_j, sum(energy_j) FILTER (method = 3) AS sum_time_share_j
-    FROM _members GROUP BY ALL
-)
-SELECT range_id, path_id, gpu, min(COLUMNS('first|from')), max(COLUMNS('last|_to_')), sum(COLUMNS('^sum_'))
-FROM own JOIN _ancestry USING (member_of) GROUP BY ALL;
+CREATE TABLE _own_totals AS
+SELECT member_of AS range_id, gpu,
+    min(start_ns) AS first_ns, max(end_ns) AS last_ns,
+    min(idle_before_ns) AS idle_from_ns, max(idle_before_ns) AS idle_to_ns,
+    min(idle_before_j) AS idle_from_j, max(idle_before_j) AS idle_to_j,
+    count(kernel_id) AS sum_launches,
+    sum(duration_ns) FILTER (kind = 0) AS sum_kernel_ns,
+    sum(duration_ns) FILTER (NOT overlapped) AS sum_alone_ns,
+    sum(share_ns) AS sum_share_ns,
+    sum(flops) AS sum_flops, sum(tensor_flops) AS sum_tensor_flops, sum(dram_bytes) AS sum_dram_bytes,
+    sum(math_ns) AS sum_math_ns,
+    sum(duration_ns) FILTER (flops IS NOT NULL) AS sum_known_ns,
+    sum(duration_ns) FILTER (flops IS NOT NULL AND work_source = 'counters') AS sum_counted_ns,
+    sum(duration_ns) FILTER (work_source = 'shapes') AS sum_shapes_ns,
+    sum(energy_j) AS sum_j, sum(energy_j * low) AS sum_low_j, sum(energy_j * high) AS sum_high_j,
+    sum(energy_j) FILTER (method = 2) AS sum_modelled_j, sum(energy_j) FILTER (method = 3) AS sum_time_share_j
+FROM _members GROUP BY ALL;

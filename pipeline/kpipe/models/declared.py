@@ -14,12 +14,18 @@ from kpipe.models import nesting, shapes
 from kpipe.models.counters import Work
 from kpipe.models.workspace import DURATION_NS, KERNEL_ID, NONE, Array, Workspace, groups, model
 
+_SHAPED = (
+    "FROM _ranges WHERE kind = 'operator' AND contains(name, 'sizes = ')"
+    f" AND regexp_matches(name, '{shapes.OPERATORS}')"
+)
+_WITHOUT_IDS = "split_part(name, ',', 1), split_part(split_part(name, 'sizes = ', 2), ', input_op_ids', 1)"
+
 
 @dataclass
 class Claim:
     """These launches do this work: each of them, or, when `together` names their range, all of them between them."""
 
-    activities: list[int]
+    activities: Array
     work: Work
     together: str | None = None
 
@@ -60,37 +66,48 @@ class _Launches:
     def dtype(self, launch: int) -> str | None:
         return self._dtype_in_name(self.names[self.kernel[launch]]) or self._fallback
 
-    def passes(self, holder: Array) -> Iterator[tuple[int, Array]]:
-        """(range, its launches) for each pass through a range that `holder` leads to; each replay is a pass."""
+    def passes(self, holder: Array, says: Array) -> Iterator[tuple[int, Array, Array | None]]:
+        """(range, its launches, twins) for each pass through a range that `holder` leads to; each replay is a pass.
+
+        Most passes are one launch. Of those with one kernel whose ranges have the same number in `says`, one stands for
+        all, and they are its twins.
+        """
         captured = holder[self.graph_range] != NONE
         owner = np.where(captured, holder[self.graph_range], holder[self.range])
+        replay = np.where(captured, self.call_ns, 0)
         held = np.flatnonzero(owner != NONE)
-        replay = np.where(captured, self.call_ns, 0)[held]
-        for range_id, mine in groups(owner[held]).items():
-            for one_pass in groups(replay[mine]).values():
-                yield range_id, held[mine[one_pass]]
+        held = held[np.lexsort((replay[held], owner[held]))]
+        firsts = np.flatnonzero(np.diff(owner[held], prepend=NONE) | np.diff(replay[held], prepend=0))
+        sizes = np.diff(firsts, append=len(held))
+        lone = held[firsts[sizes == 1]]
+        for same_words in groups(says[owner[lone]]).values():
+            for same_kernel in groups(self.kernel[lone[same_words]]).values():
+                twins = lone[same_words[same_kernel]]
+                yield int(owner[twins[0]]), twins[:1], twins
+        for first, size in zip(firsts[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
+            yield int(owner[held[first]]), held[first : first + size], None
 
 
 def _from_annotations(space: Workspace, launches: _Launches, parent: Array) -> Iterator[Claim]:
     declared = {
         row["range_id"]: row for row in space.records("FROM _declared WHERE coalesce(flops, bytes) IS NOT NULL")
     }
-    wanted = np.zeros(len(parent), bool)
-    wanted[list(declared)] = True
-    holder = nesting.nearest(parent, wanted)
-    outer = set(holder[parent[wanted]].tolist())  # inner ranges have claimed a part of these, and nobody knows how much
-    for range_id, mine in launches.passes(holder):
-        if range_id in outer:
-            continue
+    numbers: dict[object, int] = {}
+    says = np.full(len(parent), NONE)
+    says[list(declared)] = [
+        numbers.setdefault((row["flops"], row["bytes"], row["dtype"]), len(numbers)) for row in declared.values()
+    ]
+    holder = nesting.nearest(parent, says != NONE)
+    # Inner ranges have claimed a part of these, and nobody knows how much.
+    holder[np.isin(holder, holder[parent[says != NONE]])] = NONE
+    for range_id, mine, twins in launches.passes(holder, says):
         row, times = declared[range_id], launches.duration[mine]
-        longest = mine[np.argmax(times)]
-        dtype = row["dtype"] or launches.dtype(longest)
+        dtype = row["dtype"] or launches.dtype(mine[np.argmax(times)])
         alike = len(set(launches.kernel[mine].tolist())) == 1 and times.max() <= 1.25 * times.min() + 3000
         parts = len(mine) if alike else 1
         flops, moved = (None if row[key] is None else row[key] / parts for key in ("flops", "bytes"))
-        yield Claim(
-            launches.id[mine].tolist(), _work("annotation", flops, moved, dtype), None if alike else row["name"]
-        )
+        work = _work("annotation", flops, moved, dtype)
+        yield Claim(launches.id[mine if twins is None else twins], work, None if alike else row["name"])
 
 
 def _convolution_results(space: Workspace, parent: Array, convolutions: list[int]) -> dict[int, list[int]]:
@@ -108,14 +125,22 @@ def _convolution_results(space: Workspace, parent: Array, convolutions: list[int
     return results
 
 
-def _from_shapes(space: Workspace, launches: _Launches, parent: Array, texts: dict[int, str]) -> Iterator[Claim]:
-    forward = [range_id for range_id, text in texts.items() if "conv" in text[:40] and "backward" not in text[:40]]
-    results = _convolution_results(space, parent, forward) if forward else {}
-    holder = np.full(len(parent) + 1, NONE)
-    holder[list(texts)] = list(texts)
+def _from_shapes(space: Workspace, launches: _Launches, parent: Array) -> Iterator[Claim]:
+    ids, numbers = space.arrays(f"SELECT range_id, (hash({_WITHOUT_IDS}) >> 1)::BIGINT {_SHAPED}")
+    texts = dict(space.rows(f"SELECT (hash({_WITHOUT_IDS}) >> 1)::BIGINT, any_value(name) {_SHAPED} GROUP BY 1"))
+    forward = [number for number, text in texts.items() if "conv" in text[:40] and "backward" not in text[:40]]
+    results = _convolution_results(space, parent, ids[np.isin(numbers, forward)].tolist()) if forward else {}
+    holder, number_of = np.full((2, len(parent) + 1), NONE)
+    holder[ids], number_of[ids] = ids, numbers
+    says = number_of.copy()
+    says[list(results)] ^= np.array([hash(tuple(size)) for size in results.values()], np.int64)
+    operators: dict[int, shapes.Operator | None] = {}
     families = set()
-    for range_id, mine in launches.passes(holder):
-        operator = shapes.operator(texts[range_id], space.options.causal, results.get(range_id))
+    for range_id, mine, twins in launches.passes(holder, says):
+        if says[range_id] not in operators:
+            text = texts[number_of[range_id]]
+            operators[says[range_id]] = shapes.operator(text, space.options.causal, results.get(range_id))
+        operator = operators[says[range_id]]
         if operator is None:
             continue
         families.add(operator.family)
@@ -136,9 +161,9 @@ def _from_shapes(space: Workspace, launches: _Launches, parent: Array, texts: di
             moved = operator.elements * dtypes.BYTES[dtype] if dtype else None
             work = _work("shapes", operator.flops, moved, dtype, operator.name)
             if times.max() >= 0.6 * times.sum():
-                yield Claim([int(launches.id[main])], work)
+                yield Claim(launches.id[[main] if twins is None else twins], work)
             else:
-                yield Claim(launches.id[candidates].tolist(), work, operator.name)
+                yield Claim(launches.id[candidates], work, operator.name)
     if "attention" in families and not space.options.causal:
         message = "Attention's FLOPs come from its shapes, which do not show a mask. A causal mask halves them."
         space.findings.append(Finding("attention_unmasked", "info", message, "If it is causal, add --causal."))
@@ -146,15 +171,8 @@ def _from_shapes(space: Workspace, launches: _Launches, parent: Array, texts: di
 
 def claims(space: Workspace) -> Iterator[Claim]:
     """Shapes first: they speak of single kernels, where an annotation may span many."""
-    texts = dict(
-        space.rows(
-            "SELECT range_id, name FROM _ranges WHERE kind = 'operator' AND contains(name, 'sizes = ')"
-            f" AND regexp_matches(name, '{shapes.OPERATORS}')"
-        )
-    )
-    annotated = space.count("_declared WHERE coalesce(flops, bytes) IS NOT NULL")
-    if texts or annotated:
+    if space.rows(f"SELECT 1 {_SHAPED} LIMIT 1") or space.count("_declared WHERE coalesce(flops, bytes) IS NOT NULL"):
         launches = _Launches(space)
         (parent,) = space.arrays(f"SELECT coalesce(parent_id, {NONE}) FROM _range_tree")
-        yield from _from_shapes(space, launches, parent, texts)
+        yield from _from_shapes(space, launches, parent)
         yield from _from_annotations(space, launches, parent)

@@ -102,21 +102,17 @@ def _claim(space: Workspace, works: list[Work], work_id: Array, key: Array) -> N
     numbers: dict[Any, int] = {}
     pass_id, pass_size = np.full(len(key), NONE, np.int32), np.ones(len(key), np.int32)
     for claim in declared.claims(space):
-        if (work_id[claim.activities] != NONE).any():
-            continue
-        work = claim.work
-        identity = (
-            claim.together or key[claim.activities[0]],
-            work.source,
-            work.flops,
-            work.dram_bytes,
-            *work.pipe_flops,
-        )
-        work_id[claim.activities] = numbers.setdefault(identity, len(works))
-        if numbers[identity] == len(works):
-            works.append(replace(work, operator=claim.together or work.operator))
+        free, work = claim.activities[work_id[claim.activities] == NONE], claim.work
+        parts: dict[Any, Array] = {shape: free[each] for shape, each in groups(key[free]).items()}
         if claim.together:
-            pass_id[claim.activities], pass_size[claim.activities] = claim.activities[0], len(claim.activities)
+            if len(free) < len(claim.activities):
+                continue
+            parts, pass_id[free], pass_size[free] = {claim.together: free}, free[0], len(free)
+        for part, mine in parts.items():
+            identity = part, work.source, work.flops, work.dram_bytes, *work.pipe_flops
+            work_id[mine] = numbers.setdefault(identity, len(works))
+            if numbers[identity] == len(works):
+                works.append(replace(work, operator=claim.together or work.operator))
     space.each.store(pass_id=pass_id, pass_size=pass_size)
 
 

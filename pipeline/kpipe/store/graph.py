@@ -19,6 +19,7 @@ from kpipe.models import (
     events,
     labels,
     power_clock,
+    rollup,
     timeline,
     work,
 )
@@ -37,6 +38,7 @@ MODELS = {
     "power alignment": power_clock.align_power,
     "energy fit": energy.divide_energy,
     "events": events.hand_over,
+    "nested totals": rollup.roll_up,
 }
 
 
