@@ -1,5 +1,6 @@
 """ncu's CSV and power logs, in the forms that the tools print and people save."""
 
+import csv
 import gzip
 from pathlib import Path
 
@@ -25,6 +26,7 @@ SAVED = {
     "BOM and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "title and blank rows": lambda text: ("Run 3, Tuesday\n\n" + text.replace("\n", "\n\n")).encode(),
+    "coloured": lambda text: "".join(f"\x1b[32m{line}\x1b[0m\n" for line in text.splitlines()).encode(),
     "capitals": lambda text: text.upper().encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "spreadsheet": lambda text: text.replace('","', '";"').replace(", ", "; ").replace(",", "").translate({46: ","})
@@ -48,6 +50,14 @@ def test_an_undecidable_number_names_the_flag():
     with pytest.raises(KpipeError, match=r"line 2: 1\.250 .* --number-format"):
         analyze(path)
     assert value(analyze(path, number_format="comma"), "SELECT total_ns FROM kernels") == 1_250_000
+
+
+def test_nsys_stats_with_its_columns_moved_and_a_share_that_is_no_number():
+    lines = (FIXTURES / "known_basic.kern_sum.csv").read_text().replace("39.6,", "nan,").splitlines()
+    with Path("moved.csv").open("w") as file:
+        csv.writer(file).writerows(row[::-1] for row in csv.reader(lines))
+    for path in "moved.csv", written("\n".join(lines)):
+        assert mapping(analyze(path), "SELECT sum(launches), sum(total_ns) FROM kernels") == {17: 8_268_260}
 
 
 def smi(header, row, seconds=6):
@@ -119,6 +129,7 @@ def test_unknown_signals_are_kept():
     [
         (DETAILS[:-40], "cut short"),
         (DETAILS.replace("12.50", "12.5.0"), "no number"),
+        (f'"ID","Kernel Name","Grid Size","a__b"\n"","","",""\n"0","k","({"9" * 5000}, 1, 1)","1"\n', "out of range"),
         (ONE_CARD.replace("250.50 W", "[N/A]"), "no power reading"),
         (ONE_CARD.replace("2027/01/15", "15/01/27"), "timestamp"),
         (ONE_CARD.partition("\n")[2], "no header"),

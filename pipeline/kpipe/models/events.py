@@ -35,7 +35,7 @@ def hand_over(space: Workspace) -> None:
     """As Arrow, or as files: a table of DuckDB's takes three times as long to fill."""
     batches = space.each.drain("* EXCLUDE (in_graph, capture_tid, capture_ns)")
     if space.each.fits_in_memory:
-        space.connection.from_arrow(pa.Table.from_batches(batches)).create_view("_found")
+        space.in_arrow["_found"] = pa.Table.from_batches(batches)
     else:
         _write(batches, space.each.scratch)
         files = database.parquet(space.each.scratch / "events*.parquet")

@@ -125,24 +125,28 @@ def _shape(launch: Launch, values: dict[str, float]) -> dict[str, float | None]:
     shape: list[float | None] = []
     for part, printed in ("grid", launch.grid), ("block", launch.block):
         sizes = re.findall(r"\d+", printed)
-        shape += map(int, sizes) if len(sizes) == 3 else (values.get(f"launch__{part}_dim_{axis}") for axis in "xyz")
+        shape += map(float, sizes) if len(sizes) == 3 else (values.get(f"launch__{part}_dim_{axis}") for axis in "xyz")
+    if not all(0 <= (size or 0) < 2**31 for size in shape):
+        raise KpipeError(f"the grid or block of {launch.name[:80]} is out of range")
     return {column: size and int(size) for column, size in zip(SHAPE_COLUMNS, shape, strict=True)}
 
 
 def _card(launch: Launch, values: dict[str, float]) -> Card:
     def attribute(name: str) -> float:
-        return values.get(f"device__attribute_{name}", 0)
+        value = values.get(f"device__attribute_{name}", 0)
+        return value if 0 < value < 2**31 else 0
+
+    numbered = re.fullmatch(r"(\d{1,4})([.,]0+)?", launch.device)
 
     texts = {metric: token for metric, _, token in launch.metrics if metric == "device__attribute_display_name"}
     capability = launch.capability.replace(",", ".")
     if attribute("compute_capability_major"):
         capability = f"{attribute('compute_capability_major'):.0f}.{attribute('compute_capability_minor'):.0f}"
     return Card(
-        name=texts.get("device__attribute_display_name")
-        or (None if launch.device.isdigit() else launch.device or None),
-        ordinal=int(launch.device if launch.device.isdigit() else attribute("device_index")),
-        compute_capability=f"{float(capability):.1f}" if re.fullmatch(r"\d+(\.\d+)?", capability) else None,
-        sm_count=int(attribute("multiprocessor_count") or values.get("launch__sm_count", 0)) or None,
+        name=texts.get("device__attribute_display_name") or (None if numbered else launch.device or None),
+        ordinal=int(numbered[1] if numbered else attribute("device_index")),
+        compute_capability=f"{float(capability):.1f}" if re.fullmatch(r"\d\d?(\.\d+)?", capability) else None,
+        sm_count=int(attribute("multiprocessor_count") or min(values.get("launch__sm_count", 0), 2**20)) or None,
         max_clock_hz=attribute("clock_rate") * 1e3 or None,
         # kHz × 2 transfers a cycle × bits ÷ 8
         dram_bytes_per_s=attribute("memory_clock_rate") * 250 * attribute("global_memory_bus_width") or None,

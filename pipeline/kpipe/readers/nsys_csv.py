@@ -19,6 +19,7 @@ _SUM_HEADINGS = {
     "max_ns": ["max", "maximum"],
     "stddev_ns": ["stddev"],
 }
+_NUMERIC = re.compile(r"-?\d[\d.,\s'’eE+%]*")
 _DIRECTIONS = {"h": "host", "d": "device", "a": "array", "p": "peer"}
 
 
@@ -74,10 +75,14 @@ def _rows(table: Table, number_format: str | None) -> Iterator[_Row]:
     columns = [_bare(key) for key in table.keys]
     headings = [name for name, _ in columns]
     factors = {name: base_unit(unit)[1] for name, unit in columns}
-    rows = [(line, cells) for line, cells in table.rows() if re.fullmatch(r"-?\d[\d.,\s'’eE+%]*", cells[0])]
+    # Messages lie between the tables. A row has a number first, or where its times or counts should be.
+    telling = [0, *(i for i, name in enumerate(headings) if name in ("start", "duration", "total time", "instances"))]
+    rows = [
+        (n, cells) for n, cells in table.rows() if any(_NUMERIC.fullmatch(cells[i]) for i in telling if i < len(cells))
+    ]
     numbers = Numbers((cell for _, cells in rows for cell in cells), number_format, grouping=False)
     for line, cells in rows:
-        if len(cells) <= headings.index("name") or table.text.lines[line - 1].count('"') % 2:
+        if len(cells) <= max(*telling, headings.index("name")) or table.text.lines[line - 1].count('"') % 2:
             raise KpipeError(f"line {line} is cut short, so the file is truncated. Export it again.")
         if any(cells[len(headings) :]):
             raise KpipeError(f"line {line} has more cells than the header: a value with a separator lost its quotes")
@@ -119,7 +124,7 @@ def _activity(row: _Row, kernels: _Kernels, devices: dict[str, int]) -> dict[str
         "end_ns": start + max(0, row.integer("duration", required=True) or 0),
         "in_graph": False,
     }
-    if row.cells["grdx"]:
+    if row.cells.get("grdx"):
         shape = {column: row.integer(heading) for column, heading in zip(SHAPE_COLUMNS, _SHAPE_HEADINGS, strict=True)}
         if any(not 0 <= (size or 0) < 2**31 for size in shape.values()):
             raise KpipeError(f"line {row.line}: the grid or block is out of range")

@@ -48,6 +48,7 @@ class Text:
     @classmethod
     def of(cls, content: str) -> "Text":
         content = re.sub(r"\r+\n?", "\n", content.replace("\ufeff", ""))
+        content = re.sub(r"\x1b\[[0-9;]*m", "", content)  # a terminal's colours
         lines = content.split("\n")
         if max(map(len, lines)) > MAX_LINE:
             raise KpipeError(f"it has a line of more than {MAX_LINE >> 20} MiB, which no profiler writes")
