@@ -31,6 +31,13 @@ def test_synchronisations():
     assert at_stake(trace) == {"sync_in_step": 9 * 2 * MS}
 
 
+def test_host_stalls():
+    trace = Trace()
+    for start in range(0, 100 * MS, 10 * MS):
+        trace.kernel("k", start, 4 * MS)
+    assert at_stake(trace) == {"host_stalls": 9 * 6 * MS}
+
+
 def test_pageable_copies():
     trace = Trace()
     trace.kernel("k", trace.copy(trace.copy(0, MS, 10**6), 3 * MS, 10**6, pageable=True), MS)
