@@ -23,7 +23,7 @@ CREATE TABLE phases (
     dram_bytes DOUBLE,          -- DRAM traffic, likewise.
     work_share DOUBLE,          -- Part of the kernel time that those figures cover.
     work_source VARCHAR,        -- Where most of that came from: counters, shapes or annotation.
-    peak_utilisation DOUBLE,    -- Time that its FLOPs need at the peak of their pipes, over window_ns.
+    peak_utilisation DOUBLE,    -- Time that its FLOPs need at the peak of their pipes, over window_ns. NULL where counters cover under 80% of the kernel time.
     items DOUBLE,               -- Tokens, images or the like, as declared with kpipe.annotate.
     items_per_s DOUBLE,         -- Items over window_ns.
     energy_j DOUBLE,            -- Energy of its activities, plus idle power for idle_ns.
@@ -31,7 +31,7 @@ CREATE TABLE phases (
     energy_high_j DOUBLE,       -- Upper end of it.
     energy_above_idle_j DOUBLE, -- Less what an idle card would have drawn meanwhile.
     energy_per_item_j DOUBLE,   -- Energy over items.
-    gflop_per_j DOUBLE,         -- 10⁹ FLOPs over energy.
+    gflop_per_j DOUBLE,         -- 10⁹ FLOPs over energy; NULL likewise.
     energy_method VARCHAR       -- measured if it had the card to itself for stretches that the sensor resolves; else the weakest method behind a tenth of its energy.
 );
 
@@ -54,6 +54,8 @@ joined AS (
 judged AS (
     SELECT j.*, idle_w, margin, idle_low, idle_high,
         if(declared, declared_flops, sum_flops) AS known_flops,
+        -- Shapes leave out kernels with few FLOPs. Counters of only some kernels may leave out those with the most.
+        NOT declared AND sum_counted_ns >= sum_known_ns / 2 AND sum_known_ns < 0.8 * sum_kernel_ns AS partly_counted,
         sum_share_ns >= 0.98 * (sum_window_ns - sum_idle_ns)
             AND (sum_window_ns / windows >= measurable_ns OR hull_ns >= measurable_ns AND sum_window_ns >= 0.95 * hull_ns)
             AS measured
@@ -71,14 +73,14 @@ SELECT on_card(path_id, gpu) AS phase_id, if(has_parent, on_card(parent_path_id,
     if(declared, 1, ratio(coalesce(sum_known_ns, 0), sum_kernel_ns)) AS work_share,
     CASE WHEN declared THEN 'annotation' WHEN sum_counted_ns >= sum_known_ns / 2 THEN 'counters'
         WHEN sum_shapes_ns >= sum_known_ns / 2 THEN 'shapes' WHEN sum_flops IS NOT NULL THEN 'annotation' END AS work_source,
-    ratio(sum_math_ns * coalesce(ratio(known_flops, sum_flops), 1), sum_window_ns) AS peak_utilisation,
+    if(partly_counted, NULL, ratio(sum_math_ns * coalesce(ratio(known_flops, sum_flops), 1), sum_window_ns)) AS peak_utilisation,
     items, 1e9 * ratio(items, sum_window_ns) AS items_per_s,
     joules AS energy_j,
     if(measured, joules * (1 - margin - 0.01), sum_low_j + sum_idle_j * idle_low) AS energy_low_j,
     if(measured, joules * (1 + margin + 0.01), sum_high_j + sum_idle_j * idle_high) AS energy_high_j,
     sum_j - idle_w * sum_share_ns / 1e9 AS energy_above_idle_j,
     ratio(joules, items) AS energy_per_item_j,
-    ratio(known_flops / 1e9, joules) AS gflop_per_j,
+    if(partly_counted, NULL, ratio(known_flops / 1e9, joules)) AS gflop_per_j,
     if(measured AND joules IS NOT NULL, 'measured',
         weakest_method(sum_j, coalesce(sum_modelled_j, 0), coalesce(sum_time_share_j, 0))) AS energy_method
 FROM judged ORDER BY rank, gpu, path_id;

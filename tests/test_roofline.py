@@ -61,6 +61,7 @@ def test_labels_are_distinct_and_say_what_a_kernel_does(train):
 def loop(durations, steps=20):
     """Each step launches `gemm` once for each duration, with one grid, and between them other kernels."""
     trace, now = Trace(), 0
+    trace.range("all", 0, 1000 * MS)
     for _ in range(steps):
         for place, duration in enumerate(durations):
             now = trace.kernel(f"other{place}", trace.kernel("gemm", now, duration), 50 * US)
@@ -81,6 +82,7 @@ def test_work_that_ncu_never_saw_stays_unknown():
     run = analyze(loop([MS, 4 * MS]), ncu_csv([("gemm", 4 * MS, 8 * 10**9, 10**6)]))
     assert mapping(run, FLOPS) == {8e9: 20, None: 20}
     assert value(run, "SELECT counter_share FROM summary") == pytest.approx(4 / 5.1)
+    assert mapping(run, "SELECT flops, peak_utilisation FROM phases") == {20 * 8e9: None}
     assert {"counters_partial", "matched_by_duration"} <= findings(run).keys()
 
 
