@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+import ctypes
 import gc
 import os
 import re
@@ -52,6 +53,7 @@ PowerLimits = Annotated[
     Option(metavar="WATTS...", help="Run at each of these power limits, then restore the card's. It takes root."),
 ]
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENAS = -1, -3, -8  # glibc's numbers for them
 _WATTS = r"\d+(\.\d+)?[wW]?"
 
 
@@ -63,11 +65,14 @@ def watts(words: list[str] | None) -> list[float]:
 
 
 def tune_for_analysis(spare_memory: bool) -> None:
-    """Settings of the whole process, which a library must leave alone. Together they save a tenth of the time."""
+    """Settings of the whole process, which a library must leave alone. Together they save about a sixth of the time."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
     gc.set_threshold(100_000)
-    if spare_memory:
-        os.environ.setdefault("MIMALLOC_PURGE_DELAY", "-1")  # Arrow then reuses memory, which is slow to get anew
+    # Fresh pages are slow to get, above all in a virtual machine. So Arrow and NumPy share one heap, which keeps them.
+    if spare_memory and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        for parameter, value in (_TRIM_THRESHOLD, 1 << 29), (_MMAP_THRESHOLD, 1 << 25), (_ARENAS, 1):
+            tune(parameter, value)
 
 
 class ListsCommand(TyperCommand):

@@ -32,11 +32,6 @@ def _write(batches: Iterator[pa.RecordBatch], folder: Path) -> None:
 
 @model(needs="_attribution _occupancy _matches _joules _collectives", makes="_found")
 def hand_over(space: Workspace) -> None:
-    """As Arrow, or as files: a table of DuckDB's takes three times as long to fill."""
-    batches = space.each.drain("* EXCLUDE (in_graph, capture_tid, capture_ns)")
-    if space.each.fits_in_memory:
-        space.in_arrow["_found"] = pa.Table.from_batches(batches)
-    else:
-        _write(batches, space.each.scratch)
-        files = database.parquet(space.each.scratch / "events*.parquet")
-        space.connection.execute(f"CREATE VIEW _found AS FROM {files}")
+    """Through files: a table of DuckDB's takes three times as long to fill, and all of its memory."""
+    _write(space.each.drain("* EXCLUDE (in_graph, capture_tid, capture_ns)"), space.each.scratch)
+    space.connection.execute(f"CREATE VIEW _found AS FROM {database.parquet(space.each.scratch / 'events*.parquet')}")

@@ -33,12 +33,11 @@ class Workspace:
     options: Options
     each: PerActivity
     findings: list[Finding]
-    in_arrow: dict[str, pa.Table]  # working tables that each connection must be shown for itself
 
     @classmethod
     def of(cls, connection: Connection, sources: list[Facts], options: Options, scratch: Path) -> "Workspace":
         each = PerActivity(connection, scratch, sum(facts.rows("activities") for facts in sources))
-        return cls(connection, sources, options, each, [], {})
+        return cls(connection, sources, options, each, [])
 
     def arrays(self, query: str) -> list[Array]:
         """The result's columns. The query must leave no NULL in them."""

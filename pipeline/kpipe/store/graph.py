@@ -84,8 +84,6 @@ def _run(
         starting(name)
         began = time.perf_counter()
         with database.cursor(space.connection) as connection:
-            for table, rows in list(space.in_arrow.items()):
-                connection.register(table, rows)
             nodes[name].run(replace(space, connection=connection))
         seconds[name] = round(time.perf_counter() - began, 3)
         return name
