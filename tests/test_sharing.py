@@ -11,7 +11,8 @@ import polars
 import pytest
 
 import kpipe
-from support import cli, value
+from support import analyze, cli, value
+from traces import Trace, constant, power_log
 
 TOTAL = "SELECT count(*), sum(duration_ns) FROM launches"
 READERS = {
@@ -56,6 +57,12 @@ def test_charts(train):
     for name in "roofline", "energy":
         assert "flash_bprop" in "".join(ElementTree.parse(f"charts/{name}.svg").getroot().itertext())
         assert Path(f"charts/{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_span_that_ends_just_within_32_bits():
+    trace = Trace()
+    trace.kernel("k", 0, 2**31 - 1)
+    assert "2.15 s" in kpipe.report(analyze(trace.write(), power_log(constant(300)))).read_text()
 
 
 def test_nothing_is_written_into_a_run_or_over_another_file(train):

@@ -112,7 +112,7 @@ SELECT gpu, if(signal = power, 'power', signal), avg(time_ns) / 1e9,
     -- NVML's bits for the power cap and for heat
     if(signal = 'clock_events', max((least(abs(value), 1e18)::BIGINT & 228 <> 0)::INT), avg(value))
 FROM power_samples JOIN best USING (gpu)
-WHERE signal IN (power, 'clock_events') AND time_ns BETWEEN $first - $margin AND $last + $margin
+WHERE signal IN (power, 'clock_events') AND time_ns BETWEEN $first::BIGINT - $margin AND $last::BIGINT + $margin
 GROUP BY gpu, signal, power, time_ns // $size ORDER BY 3
 """
 
