@@ -87,7 +87,7 @@ def test_rows_in_any_order_and_with_gaps(monkeypatch):
 
 
 def test_a_run_too_large_for_memory_has_the_same_tables(train, monkeypatch):
-    monkeypatch.setattr("kpipe.models.per_activity._MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("kpipe.models.per_activity.MOST_IN_MEMORY", 0)
     monkeypatch.setattr("kpipe.models.per_activity._BATCH_ROWS", 4096)
     monkeypatch.setattr("kpipe.readers.nsys_export._PIECE_ROWS", 1000)
     run = analyze([FIXTURES / f"train.{kind}.gz" for kind in ("sqlite", "csv", "power.csv")], memory_limit="200MB")

@@ -116,3 +116,20 @@ def test_recipes(on_paper, name):
     first = json.loads(cli("sql", on_paper.path, "--recipe", name, "--format=json").stdout)[0]
     for column, expected in FIRST_ROWS[name].items():
         assert first[column] == (expected if isinstance(expected, str) else pytest.approx(expected, rel=0.03))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "show tables",
+        "select table_name from information_schema.tables",
+        "select distinct view_name from kernels, duckdb_views() where not internal",
+        "select distinct name from (select launches from kernels), (show tables)",
+    ],
+)
+def test_the_catalogue_has_tables_that_a_query_does_not_name(basic, query):
+    assert sorted(kpipe.open(basic).sql(query).to_series()) == sorted(schema.tables())
+
+
+def test_a_misspelt_table_is_corrected(basic):
+    assert '"launches"' in cli("sql", basic, "from kernels join lanches using (kernel_id)", status=1).stderr

@@ -1,5 +1,6 @@
 """The command line. A command parses, calls one function and prints; it imports that function only when it runs."""
 
+import gc
 import io
 import os
 import sys
@@ -45,12 +46,14 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # most of a short command's time goes to imports, which leave little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
         try:
             app(prog_name="kpipe")
         finally:
+            gc.freeze()  # so that the exit does not search every module for garbage
             sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,9 +1,9 @@
 """Arguments and options that several commands take."""
 
 import ctypes
-import gc
 import os
 import re
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -67,7 +67,7 @@ def watts(words: list[str] | None) -> list[float]:
 def tune_for_analysis(spare_memory: bool) -> None:
     """Settings of the whole process, which a library must leave alone. Together they save about a sixth of the time."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
-    gc.set_threshold(100_000)
+    sys.setswitchinterval(0.0005)  # a thread that comes back from NumPy or DuckDB waits this long for its turn
     # Fresh pages are slow to get, above all in a virtual machine. So Arrow and NumPy share one heap, which keeps them.
     if spare_memory and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -38,7 +38,7 @@ def sql(
         query = arguments.pop().encode(errors="replace").decode()
     else:
         raise BadParameter("give a run folder and then a query, --file or --recipe")
-    with run.querying([run.open(path) for path in arguments]) as connection:
+    with run.querying([run.open(path) for path in arguments], query) as connection:
         if not connection.extract_statements(query):
             raise KpipeError("the query is empty")
         results.write(connection.execute(query), form)

@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from kpipe import units
 from kpipe.errors import Finding
 from kpipe.models import energy_fit, energy_total, power_model
 from kpipe.models.ceilings import calibration_for
+from kpipe.models.pairs import both
 from kpipe.models.sensor import Z90, Response, Series
 from kpipe.models.timeline import by_card
-from kpipe.models.workspace import NONE, Array, Workspace, model
+from kpipe.models.workspace import NONE, Array, Workspace, model, numbered
 
 _MAX_GROUPS = 400  # kernels beyond these, the least in time, share one unknown
 _TRANSFER_ERROR = 0.3
@@ -37,27 +37,30 @@ def _work_joules(space: Workspace, gpu: int, power: power_model.PowerModel) -> t
     return joules, power.joules({"dram": 1, "l1": 0, "issue": 0}, peaks)
 
 
-def _activities(
-    space: Workspace, gpu: int, mine: Array | slice, power: power_model.PowerModel
-) -> tuple[energy_fit.Activities, energy_fit.Prior]:
+def _activities(space: Workspace, mine: Array | slice) -> energy_fit.Activities:
     """`mine` picks the card's activities, in order of start."""
+    _, identity = numbered(space.each.of(_IDENTITY, mine))
+    time_ns = np.bincount(identity, space.each.of("share_ns", mine))
+    rank = np.argsort(np.argsort(-time_ns, kind="stable")).clip(max=_MAX_GROUPS - 1)
+    start, end, idle_before = (space.each.of(name, mine) for name in ("start_ns", "end_ns", "idle_before_ns"))
+    group = rank.astype(np.int32)[identity]
+    return energy_fit.Activities(start, end, np.bincount(rank, time_ns), idle_before, group, np.bincount(rank) > 1)
+
+
+def _prior(
+    space: Workspace, gpu: int, mine: Array | slice, work: energy_fit.Activities, power: power_model.PowerModel
+) -> energy_fit.Prior:
     per_work, per_byte = _work_joules(space, gpu, power)
-    share, moved = space.each.of("share_ns", mine), space.each.of(_MOVED, mine)
-    identities = pa.array(space.each.of(_IDENTITY, mine)).dictionary_encode()
-    time_ns = np.bincount(identities.indices, share)
-    rank = np.argsort(np.lexsort((identities.dictionary, -time_ns))).clip(max=_MAX_GROUPS - 1)
-    group = rank.astype(np.int32)[identities.indices]
+    share, moved, group = space.each.of("share_ns", mine), space.each.of(_MOVED, mine), work.group
     # Counters from a cold cache can claim more traffic than a short launch had time for.
     above_w = per_work.astype(np.float32)[space.each.of("work_id", mine).clip(max=len(per_work) - 1)]
     above_w = np.where(moved != NONE, moved * np.float32(per_byte), above_w)
     above_w = np.minimum(above_w * np.float32(1e9) / share.astype(np.float32).clip(1), np.float32(1.5 * power.limit_w))
     modelled_ns = np.bincount(group, share * ~np.isnan(above_w))
     mean_w = np.bincount(group, share * np.nan_to_num(above_w)) / np.maximum(modelled_ns, 1)
-    mean_w[modelled_ns <= 0.5 * np.bincount(rank, time_ns)] = np.nan
+    mean_w[modelled_ns <= 0.5 * work.group_ns] = np.nan
     error = np.where(np.bincount(group[moved != NONE], minlength=len(mean_w)), _TRANSFER_ERROR, power.error)
-    prior = energy_fit.Prior(mean_w, error, power.limit_w, power.idle_w, np.bincount(rank) > 1)
-    start, end, idle_before = (space.each.of(name, mine) for name in ("start_ns", "end_ns", "idle_before_ns"))
-    return energy_fit.Activities(start, end, np.bincount(rank, time_ns), idle_before, group, above_w), prior
+    return energy_fit.Prior(above_w, mean_w, error, power.limit_w, power.idle_w)
 
 
 def _not_alone(space: Workspace, gpu: int, start: int, end: int, traced: int) -> Finding | None:
@@ -131,8 +134,13 @@ def _fit_card(
     power = power_model.model_for(
         card, space.options.calibrations, limit_w or 1.1 * float(np.percentile(series.watts, 99))
     )
-    work, prior = _activities(space, gpu, ids, power)
-    found = energy_fit.attribute(work, prior, series, (total.joules, total.error_j), (opened, max(end, closed or end)))
+    work = _activities(space, ids)
+    prior, seen = both(
+        space.each.count,
+        lambda: _prior(space, gpu, ids, work, power),
+        lambda: energy_fit.observe(work, series, (opened, max(end, closed or end))),
+    )
+    found = energy_fit.attribute(work, prior, seen, (total.joules, total.error_j))
     # NVML may hide other processes, as in a container, but their power shows.
     resting_w = max(2 * power.idle_w, (0.4 if company else 0.55) * power.limit_w)
     if (company or limit_w) and (found.idle_w or 0) > resting_w:

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from kpipe.models.exposure import Cells, estimate_response, noise_level
+from kpipe.models.pairs import both
 from kpipe.models.sensor import MS, Z90, Response, Series
 from kpipe.models.timeline import SharedClock
 from kpipe.models.workspace import Array
@@ -38,7 +39,7 @@ class Activities:
     group_ns: Array  # for each group: its share of the card's time
     idle_before_ns: Array
     group: Array
-    prior_w: Array  # power above idle by the counter model; NaN where there is none
+    pooled: Array  # for each group: it stands for many small kernels, so readings say nothing about any one of them
 
     @cached_property
     def clock(self) -> SharedClock:
@@ -47,11 +48,21 @@ class Activities:
 
 @dataclass
 class Prior:
-    above_w: Array  # for each group: its power above idle by the counter model; NaN where there is none
+    each_above_w: Array  # for each activity: its power above idle by the counter model; NaN where there is none
+    above_w: Array  # likewise for each group
     error: Array  # for each group: the model's relative error for one kernel
     limit_w: float
     idle_w: float
-    pooled: Array  # for each group: it stands for many small kernels, so readings say nothing about any one of them
+
+
+@dataclass
+class Observed:
+    """What the sensor saw of the activities."""
+
+    cells: Cells
+    series: Series
+    usable: Array  # for each reading
+    response_fitted: bool
 
 
 @dataclass
@@ -143,8 +154,12 @@ def _settle(
     edges, busy_scale, idle_scale = np.array([first, last], float), np.ones(1), np.ones(1)
     length = _WINDOW_SAMPLES * max(1, round(series.response.width_ns / series.period_ns / 2))
     if len(times) >= 2 * length:
-        busy_w = cells.merged(power).exposure(times, series.response, 1)[:, 0]
-        idle_w = power[-1] * (1 - cells.merged(np.ones(len(power))).exposure(times, series.response, 1)[:, 0]).clip(0)
+        busy_w, busy_share = both(
+            len(shape),
+            lambda: cells.merged(power).exposure(times, series.response, 1)[:, 0],
+            lambda: cells.merged(np.ones(len(power))).exposure(times, series.response, 1)[:, 0],
+        )
+        idle_w = power[-1] * (1 - busy_share).clip(0)
         firsts = np.arange(0, len(times) - length + 1, length)
         busy, idle, measured = (np.add.reduceat(values, firsts) for values in (busy_w, idle_w, watts))
         # Where anything ran, that is the likelier cause of a surprise.
@@ -154,8 +169,13 @@ def _settle(
 
     shared_edges = work.clock.at(edges)
     scaled_time = np.append(0, np.cumsum(np.diff(shared_edges) * busy_scale))
-    joules = np.interp(work.clock.at(work.end), shared_edges, scaled_time)
-    joules -= np.interp(work.clock.at(work.start), shared_edges, scaled_time)
+    joules, before = both(
+        len(shape),
+        lambda: np.interp(work.clock.at(work.end), shared_edges, scaled_time),
+        lambda: np.interp(work.clock.at(work.start), shared_edges, scaled_time),
+    )
+    joules -= before
+    del before
     joules *= shape * power[work.group] / 1e9
     # Idle time up to an edge is that before the next activity, less the part of its gap that is still to come.
     following = np.searchsorted(work.start, edges).clip(max=len(work.start) - 1)
@@ -172,8 +192,9 @@ def _settle(
 class _Fit:
     """The unknown powers of one card, idle's last, and what the readings and the prior say of them."""
 
-    def __init__(self, work: Activities, prior: Prior, cells: Cells, series: Series, usable: Array, total_j: float):
-        self.prior, self.cells, self.series = prior, cells, series
+    def __init__(self, work: Activities, prior: Prior, seen: Observed, total_j: float):
+        cells, series, usable = seen.cells, seen.series, seen.usable
+        self.prior, self.cells, self.series, self.pooled = prior, cells, series, work.pooled
         self.groups = len(prior.error)
         self.time_ns = np.append(work.group_ns, work.idle_before_ns[-1])
         chosen = _thinned(np.flatnonzero(usable if usable.sum() > 2 else series.time > -np.inf))
@@ -198,7 +219,7 @@ class _Fit:
             response = replace(self.series.response, lag_ns=self.series.response.lag_ns + shift)
             moved = _evidence(_design(self.cells, self.times, response, self.groups), self.watts, self.mean, self.wide)
             timing_error = np.hypot(timing_error, (moved.posterior(self.mean, self.wide)[0] - alone) / 2)
-        looseness = np.where(np.append(self.prior.pooled, True), np.inf, np.hypot(error, timing_error) / tolerance)
+        looseness = np.where(np.append(self.pooled, True), np.inf, np.hypot(error, timing_error) / tolerance)
         # Once most of the time is pinned down the fit is known to work here, and a looser row is worth having too.
         works = self.time_ns[looseness < 1].sum() > 0.5 * self.time_ns[:-1].sum()
         fitted = looseness < (3 if works else 0.7)
@@ -217,31 +238,33 @@ class _Fit:
         loose[-1] = 0
         weight = loose / max(loose.sum(), 1)
         apart = self.own * (1 - 2 * weight) + self.own @ weight**2
-        apart[:-1] += self.own[:-1] * self.prior.pooled
+        apart[:-1] += self.own[:-1] * self.pooled
         error = np.where(fitted, free_error, np.hypot(error, np.sqrt(np.abs(apart))))
         error[-1] = free_error[-1]
         return np.maximum(power, 0.7 * min(self.idle_w, max(power[-1], 0.3 * self.idle_w))), error
 
 
-def attribute(
-    work: Activities, prior: Prior, series: Series, total: tuple[float, float], recorded: tuple[float, float]
-) -> Attribution:
-    """`total` is the joules of the whole span with their standard error; `recorded` is when the trace was on."""
+def observe(work: Activities, series: Series, recorded: tuple[float, float]) -> Observed:
+    """`recorded` is when the trace was on."""
     cells = Cells.of(work.start, work.end, work.clock, work.group, max(MS, series.period_ns // (20 * MS) * MS))
     usable = _usable(work, series, recorded)
     found = estimate_response(cells, series, usable)
-    series = replace(series, response=found or series.response)
-    fit = _Fit(work, prior, cells, series, usable, total[0])
+    return Observed(cells, replace(series, response=found or series.response), usable, found is not None)
+
+
+def attribute(work: Activities, prior: Prior, seen: Observed, total: tuple[float, float]) -> Attribution:
+    """`total` is the joules of the whole span with their standard error."""
+    fit, series = _Fit(work, prior, seen, total[0]), seen.series
     fitted, timing_error = fit.decided_by_readings(series.period_ns * (0.05 if series.is_buffer else 0.2))
     power, error = fit.powers(fitted)
 
     unknown = np.append(np.isnan(prior.above_w), False)
     method = np.where(fitted, FITTED, np.where(unknown, TIME_SHARE, MODELLED))
     if fit.time_ns.sum() >= series.measurable_ns:
-        method[:-1][(fit.time_ns[:-1] >= 0.97 * fit.time_ns.sum()) & ~prior.pooled] = MEASURED
+        method[:-1][(fit.time_ns[:-1] >= 0.97 * fit.time_ns.sum()) & ~work.pooled] = MEASURED
     # Launches of one kernel that do unlike work keep the model's proportions.
-    shape = np.nan_to_num((fit.idle_w + work.prior_w) / (fit.idle_w + prior.above_w[work.group]), nan=1)
-    energy_j, idle_before_j = _settle(work, cells, series, power, shape, total[0])
+    shape = np.nan_to_num((fit.idle_w + prior.each_above_w) / (fit.idle_w + prior.above_w[work.group]), nan=1)
+    energy_j, idle_before_j = _settle(work, seen.cells, series, power, shape, total[0])
 
     others = 1 - power * fit.time_ns / max(power @ fit.time_ns, 1e-9)  # a row that is all there is, is the total
     unsteady = np.hypot(_NOT_CONSTANT * power, np.append(np.full(fit.groups, _FLOOR * prior.limit_w), 0))
@@ -253,4 +276,4 @@ def attribute(
     # A kernel of which nothing is known may be one that only waits.
     low = np.where((method == TIME_SHARE) & (others > 0.5), np.minimum(low, 0.95 * fit.idle_w / power), low)
     seen_idle = float(power[-1]) if fit.saw_rest else None
-    return Attribution(energy_j, idle_before_j, method, low, high, seen_idle, series.response, found is not None)
+    return Attribution(energy_j, idle_before_j, method, low, high, seen_idle, series.response, seen.response_fitted)

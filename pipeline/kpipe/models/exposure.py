@@ -8,7 +8,7 @@ from kpipe.models.sensor import AVERAGE, INSTANT, Response, Series
 from kpipe.models.timeline import SharedClock
 from kpipe.models.workspace import Array
 
-_CHUNK = 500_000
+_CHUNK = 1 << 15  # activities; their arrays stay in the CPU's cache
 _TICKS = 16  # a cell's response is tabulated this many times a cell
 _SEARCH_SAMPLES = 600
 _SEARCH_GROUPS = 12
@@ -53,6 +53,11 @@ class Cells:
         firsts = np.flatnonzero(np.diff(self.cell, prepend=self.cell[0] - 1))
         total = np.add.reduceat(self.share * weights[self.group], firsts)
         return Cells(self.size_ns, self.cell[firsts], np.zeros(len(firsts), np.int32), total)
+
+    def regrouped(self, group_of: Array) -> "Cells":
+        count = int(group_of.max()) + 1
+        keys, position = np.unique(self.cell * count + group_of[self.group], return_inverse=True)
+        return Cells(self.size_ns, keys // count, keys % count, np.bincount(position, self.share))
 
     def exposure(self, times: Array, response: Response, groups: int) -> Array:
         """A row for each reading and a column for each group: its weight in that reading. Idle has the rest."""
@@ -99,7 +104,7 @@ def estimate_response(cells: Cells, series: Series, usable: Array) -> Response |
     if not len(near.cell):
         return None
     ranks = np.argsort(np.argsort(-np.bincount(near.group, near.share)))
-    near = replace(near, group=np.minimum(ranks, _SEARCH_GROUPS - 1)[near.group])
+    near = near.regrouped(np.minimum(ranks, _SEARCH_GROUPS - 1))
     tried: dict[Response, float] = {}
 
     def misfit(response: Response) -> float:

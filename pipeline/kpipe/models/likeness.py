@@ -6,6 +6,7 @@ it, and then those groups' medians are compared.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Classes:
     key: Array  # for each class
     time: Array  # for each class: its typical log_time
 
-    @property
+    @cached_property
     def of_launch(self) -> Array:
         return np.asarray(self.of_place[self.place])
 

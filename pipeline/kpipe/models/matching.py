@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kpipe.models.likeness import Classes, classify, log_time
-from kpipe.models.workspace import NONE, Array, groups
+from kpipe.models.pairs import both
+from kpipe.models.workspace import NONE, Array, groups, numbered
 
 UNMATCHED, BY_ORDER, ALIKE, BY_DURATION = range(4)  # queries/steps/events.sql names them
 
@@ -132,7 +133,8 @@ def _check_order(judge: _Judge, of_launch: Array, proposed: Array) -> None:
     """Withdraw proposals for launches that take another time than the profiled one: their work differs."""
     matched = np.flatnonzero(proposed != NONE)
     packed = proposed[matched].astype(np.int64) * len(judge.size) + of_launch[matched]
-    pairs, inverse, counts = np.unique(packed, return_inverse=True, return_counts=True)
+    pairs, inverse = numbered(packed)
+    counts = np.bincount(inverse)
     accepted = np.zeros(len(pairs), bool)
     for profile, mine in groups(pairs // len(judge.size)).items():
         classes = pairs[mine] % len(judge.size)
@@ -189,32 +191,42 @@ def _by_duration(judge: _Judge) -> Array:
 
 
 def _shared(group: Array, profile: Array, work: Array) -> Array:
-    """For each launch, a profile of its group, if all that the group has are of one work."""
-    matched = np.flatnonzero(profile != NONE)
+    """For each group, one of its launches' profiles, if all that they have are of one work."""
+    matched = profile != NONE
     sample = np.full(group.max() + 1, NONE)
-    sample[group[matched]] = profile[matched]
-    sample[group[matched[work[profile[matched]] != work[sample[group[matched]]]]]] = NONE
-    return np.asarray(sample[group])
+    group, profile = group[matched], profile[matched]
+    sample[group] = profile
+    sample[group[work[profile] != work[sample][group]]] = NONE
+    return sample
+
+
+def _propose(key: Array, profiles: Profiles, planned: Array) -> Array:
+    proposed = np.full(len(key), NONE, np.int32)
+    sequences = {profiles.key[each].tobytes() + profiles.work[each].tobytes(): each for each in profiles.sequences}
+    for sequence in sequences.values():
+        if np.array_equal(profiles.key[sequence], key[planned[: len(sequence)]]):
+            proposed[planned[: len(sequence)]] = sequence
+        else:
+            _by_order(key, profiles, sequence, proposed)
+    return proposed
 
 
 def match(launches: Launches, profiles: Profiles, planned: Array) -> Matches:
     """`planned` holds the positions of the launches that ncu was told to profile, if kpipe planned the pass."""
-    profile = np.full(len(launches.key), NONE, np.int32)
-    sequences = {profiles.key[each].tobytes() + profiles.work[each].tobytes(): each for each in profiles.sequences}
-    for sequence in sequences.values():
-        if np.array_equal(profiles.key[sequence], launches.key[planned[: len(sequence)]]):
-            profile[planned[: len(sequence)]] = sequence
-        else:
-            _by_order(launches.key, profiles, sequence, profile)
-    classes = classify(launches.key, launches.duration_ns)
+    key = launches.key
+    profile, classes = both(
+        len(key), lambda: _propose(key, profiles, planned), lambda: classify(key, launches.duration_ns)
+    )
     judge = _Judge(launches, profiles, classes)
     _check_order(judge, classes.of_launch, profile)
     how = np.where(profile != NONE, BY_ORDER, UNMATCHED).astype(np.int8)
+    left = np.flatnonzero(profile == NONE)
+    place, of_launch = classes.place, classes.of_launch
     for method, offered in [
-        (ALIKE, _shared(classes.place, profile, profiles.work)),
-        (ALIKE, _shared(classes.of_launch, profile, profiles.work)),
-        (BY_DURATION, _by_duration(judge)[classes.of_launch]),
+        (ALIKE, _shared(place, profile, profiles.work)[place[left]]),
+        (ALIKE, _shared(of_launch, profile, profiles.work)[of_launch[left]]),
+        (BY_DURATION, _by_duration(judge)[of_launch[left]]),
     ]:
-        taken = (profile == NONE) & (offered != NONE)
-        profile[taken], how[taken] = offered[taken], method
+        taken = (profile[left] == NONE) & (offered != NONE)
+        profile[left[taken]], how[left[taken]] = offered[taken], method
     return Matches(profile, how)

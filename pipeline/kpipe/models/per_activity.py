@@ -1,8 +1,10 @@
 """Arrays with an entry for each activity: columns of the traces, and what the models find out."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from kpipe.database import Connection
 
 Array = NDArray[Any]
 NONE = -1  # stands for NULL in an array of ids
-_MOST_IN_MEMORY = 2_000_000  # activities; beyond that an array is on disk except while it is used
+MOST_IN_MEMORY = 2_000_000  # activities; beyond that an array is on disk except while it is used
 _BATCH_ROWS = 1 << 17
 
 
@@ -31,9 +33,10 @@ class PerActivity:
     """
 
     def __init__(self, connection: Connection, scratch: Path, at_most: int) -> None:
-        self._connection, self.scratch, self.fits_in_memory = connection, scratch, at_most <= _MOST_IN_MEMORY
+        self._connection, self.scratch, self.fits_in_memory = connection, scratch, at_most <= MOST_IN_MEMORY
         self._arrays: dict[str, Array | tuple[Path, np.dtype[Any]]] = {}
-        self._stored: list[str] = []
+        self.stored: list[str] = []
+        self._making: dict[str, Lock] = defaultdict(Lock)
 
     @cached_property
     def count(self) -> int:
@@ -64,16 +67,17 @@ class PerActivity:
     def store(self, **columns: Array) -> None:
         for name, values in columns.items():
             self._keep(name, values)
-            self._stored.append(name)
+            self.stored.append(name)
 
     def __getitem__(self, name: str) -> Array:
         return self.of(name, slice(0, self.count))
 
     def of(self, name: str, picked: Array | slice) -> Array:
         """The same as `each[name][picked]`, without reading the rest from disk."""
-        if name not in self._arrays:
-            self._keep(name, values := self._evaluate(name))
-            return values[picked]
+        with self._making[name]:
+            if name not in self._arrays:
+                self._keep(name, values := self._evaluate(name))
+                return values[picked]
         if not isinstance(kept := self._arrays[name], tuple):
             return kept[picked]
         first, last = (picked.start, picked.stop) if isinstance(picked, slice) else (picked.min(), picked.max() + 1)
@@ -81,10 +85,10 @@ class PerActivity:
             part = np.fromfile(file, kept[1], int(last - first), offset=int(first) * kept[1].itemsize)
         return part if isinstance(picked, slice) else part[picked - first]
 
-    def drain(self, columns: str) -> Iterator[pa.RecordBatch]:
-        """These columns of _activities with all that was stored, which is then let go."""
+    def drain(self, columns: str, arrays: list[str]) -> Iterator[pa.RecordBatch]:
+        """These columns of _activities with these arrays. All arrays are then let go."""
         for rows, batch in self._batches(columns):
-            for name in self._stored:
+            for name in arrays:
                 batch = batch.append_column(name, to_arrow(name, self.of(name, rows)))
             yield batch
         while self._arrays:

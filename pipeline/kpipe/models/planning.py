@@ -16,7 +16,7 @@ import numpy as np
 from kpipe.errors import KpipeError
 from kpipe.models.clocks import COLLECTIVE
 from kpipe.models.likeness import Classes, classify
-from kpipe.models.work import launch_keys
+from kpipe.models.profiled import launch_keys
 from kpipe.models.workspace import DURATION_NS, KERNEL_ID, MADE_NS, NONE, Array, Workspace, groups
 
 _CHOICES = 24  # launches of a class that are considered

@@ -7,7 +7,7 @@ treat an id as an index. What a model finds out about every activity goes into `
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,9 @@ from kpipe.models.per_activity import Array as Array
 from kpipe.models.per_activity import PerActivity, to_arrow
 from kpipe.options import Options
 from kpipe.readers.facts import Facts
+
+if TYPE_CHECKING:
+    from kpipe.models.counters import Work
 
 MADE_NS = "coalesce(call_ns, start_ns)"  # when an activity was asked for, as well as the trace tells
 KERNEL_ID = f"coalesce(kernel_id, {NONE})"
@@ -33,11 +36,12 @@ class Workspace:
     options: Options
     each: PerActivity
     findings: list[Finding]
+    works: list["Work"]  # the distinct amounts of work that launches do
 
     @classmethod
     def of(cls, connection: Connection, sources: list[Facts], options: Options, scratch: Path) -> "Workspace":
         each = PerActivity(connection, scratch, sum(facts.rows("activities") for facts in sources))
-        return cls(connection, sources, options, each, [])
+        return cls(connection, sources, options, each, [], [])
 
     def arrays(self, query: str) -> list[Array]:
         """The result's columns. The query must leave no NULL in them."""
@@ -85,7 +89,17 @@ def groups(keys: Array) -> dict[int, Array]:
     """The positions of each distinct key, in their order."""
     if not len(keys):
         return {}
-    if keys.min() == keys.max():
-        return {int(keys[0]): np.arange(len(keys))}
-    order = np.argsort(keys, kind="stable")
-    return {int(keys[part[0]]): part for part in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)}
+    lowest, highest = int(keys.min()), int(keys.max())
+    if lowest == highest:
+        return {lowest: np.arange(len(keys))}
+    narrow = (keys - lowest).astype(np.uint16) if highest - lowest < 2**16 else keys  # these get a radix sort
+    order = np.argsort(narrow, kind="stable")
+    return {int(keys[part[0]]): part for part in np.split(order, np.flatnonzero(np.diff(narrow[order])) + 1)}
+
+
+def numbered(values: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each value's place among them. Hashing is faster than np.unique's sort."""
+    encoded = pa.array(values).dictionary_encode()
+    distinct = encoded.dictionary.to_numpy()
+    order = np.argsort(distinct)
+    return distinct[order], np.argsort(order).astype(np.int32)[encoded.indices.to_numpy()]

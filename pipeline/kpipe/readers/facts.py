@@ -131,7 +131,7 @@ class Facts:
 def fast_writer(path: Path, schema: pa.Schema, statistics: Sequence[str] = ()) -> Iterator[pq.ParquetWriter]:
     """For a table with a row for each activity. Dictionaries and most statistics take longer to make than they save."""
     options = {"use_dictionary": False, "write_statistics": list(statistics), "write_batch_size": 1 << 14}
-    with path.open("wb") as out, pq.ParquetWriter(out, schema, **options) as writer:
+    with path.open("wb") as out, pq.ParquetWriter(out, schema, compression="lz4", **options) as writer:
         yield writer
 
 

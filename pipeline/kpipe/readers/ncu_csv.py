@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import compress
 
 from kpipe import names
 from kpipe.errors import KpipeError
@@ -60,21 +61,23 @@ def _launches(table: Table) -> Iterator[Launch]:
     keys = table.keys
     position = {name: index for index, name in enumerate(keys)}
     details = "metric name" in position and "metric value" in position
-    metrics = [(index, name) for index, name in enumerate(keys) if "__" in name or re.fullmatch(r"\w+[._][\w.]+", name)]
-    needed = position["metric value"] + 1 if details else metrics[-1][0] + 1 if metrics else 0
+    is_metric = ["__" in name or bool(re.fullmatch(r"\w+[._][\w.]+", name)) for name in keys]
+    metrics = list(compress(range(len(keys)), is_metric))
+    needed = position["metric value"] + 1 if details else metrics[-1] + 1 if metrics else 0
     if not needed:
         raise KpipeError("its ncu table has no metrics: export it with `ncu --import REPORT --csv --page raw`")
     # The row of units has no content when no metric has a unit.
     below = table.text.lines[table.header_line + 1 : table.header_line + 2]
     units = [""] * needed if below and re.fullmatch(r'["\s]*([,;\t|]["\s]*)+', below[0]) else None
     seen: dict[tuple[str, str, str], Launch] = {}
+    headings = list(compress(keys, is_metric))
 
     for line, cells in table.rows():
 
         def cell(name: str, cells: list[str] = cells) -> str:
             return cells[position[name]] if position.get(name, len(cells)) < len(cells) else ""
 
-        if not cell("id") and not details and not seen and len(cells) > metrics[0][0]:
+        if not cell("id") and not details and not seen and len(cells) > metrics[0]:
             units = cells + [""] * needed
         if not re.fullmatch(r"\d[\d.,\s]*", cell("id")):
             continue  # the program's output, or ncu's own messages
@@ -92,7 +95,8 @@ def _launches(table: Table) -> Iterator[Launch]:
         if not details:
             if units is None:
                 raise KpipeError(f"line {line}: the row of units below the header is missing")
-            seen[identity].metrics = {(name, units[index], cells[index]): line for index, name in metrics}
+            printed = zip(headings, compress(units, is_metric), compress(cells, is_metric), strict=False)
+            seen[identity].metrics = dict.fromkeys(printed, line)
         elif cell("metric name"):
             seen[identity].metrics[cell("metric name"), cell("metric unit"), cell("metric value")] = line
     yield from seen.values()

@@ -13,11 +13,14 @@ CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 _NO_WORK = re.compile(r"Get|Query|IsCapturing|Peek|Event(?!Sync)|Set(Device|Attribute|Current)|Occupancy|CallConfig")
 # A blocking copy waits for the stream just as a synchronisation does.
 _WAITS = re.compile(r"Synchronize|Memcpy(?!.*Async)")
+_SAMPLE_ROWS = 20_000
 _ID_BITS = 50  # a node's id has its graph's in the upper half
 
 
 def mapped(values: Array, number: Callable[[int], int]) -> Array:
     """For values of which few are distinct. `number` is asked once for each."""
+    if len(values) and values.min() == values.max():
+        return np.full(len(values), number(int(values[0])))
     encoded = pa.array(values).dictionary_encode()
     return np.asarray(np.array(list(map(number, encoded.dictionary.to_pylist())), np.int64)[encoded.indices])
 
@@ -62,19 +65,30 @@ class Origins:
         return [pa.array(column[rows], mask=unknown) for column in self._columns[1:]]
 
 
+def _without_commonest(export: Export, idle: list[int]) -> str:
+    """A condition that drops most calls with these names. A few comparisons take a third as long as NOT IN."""
+    if not export.has(CALLS, "nameId"):
+        return "1"
+    latest = f"SELECT nameId FROM {CALLS} ORDER BY rowid DESC LIMIT {_SAMPLE_ROWS}"
+    commonest = export.rows(
+        f"SELECT nameId FROM ({latest}) WHERE nameId IN ({','.join(map(str, idle))})"
+        f" GROUP BY 1 HAVING count(*) > {_SAMPLE_ROWS // 100} ORDER BY count(*) DESC"
+    )
+    return " AND ".join(f"nameId IS NOT {name}" for (name,) in commonest) or "1"
+
+
 def read_calls(export: Export) -> tuple[Origins, Array]:
     """The calls by correlation id, and a row of (thread, start, end) for each that waits for the card."""
     api = export.rows("SELECT id, value FROM StringIds WHERE value GLOB 'cu*'") if export.has("StringIds") else []
     idle, waiting = ([key for key, name in api if pattern.search(name)] for pattern in (_NO_WORK, _WAITS))
     calls, waits = Origins(), [np.empty((0, 3), np.int64)]
     if export.has(CALLS, "start", "end", "globalTid", "correlationId"):
-        name = export.column(CALLS, "nameId")
-        wanted = f"coalesce({name}, -1) NOT IN ({','.join(map(str, idle))})"
+        name, wanted = export.column(CALLS, "nameId"), _without_commonest(export, idle)
         for rows in export.integers(
             CALLS, wanted, thread="globalTid", start="start", end='"end"', id="correlationId", name=name
         ):
-            if (broken := np.minimum(rows["thread"], rows["end"]) == MISSING).any():
-                rows = {column: values[~broken] for column, values in rows.items()}
+            kept = ~np.isin(rows["name"], idle) & (np.minimum(rows["thread"], rows["end"]) != MISSING)
+            rows = {column: values[kept] for column, values in rows.items()}
             calls.add(rows["thread"], rows["id"], rows["start"], rows["end"])
             at = np.isin(rows["name"], waiting)
             waits.append(np.column_stack([rows[column][at] for column in ("thread", "start", "end")]))

@@ -94,7 +94,7 @@ class Export:
             adbc_driver_manager.AdbcStatement(connection) as statement,
         ):
             # The first batch, in which the types are found out, takes half as long again.
-            statement.set_options(**{"adbc.sqlite.query.batch_rows": "4096"})
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": "2048"})
             statement.set_sql_query(query)
             with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as batches:
                 yield batches

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -54,9 +55,11 @@ def _read(export: Export, connection: Connection, facts: Facts) -> None:
     nsys_target.read_session(export, facts)
     cards = nsys_target.Cards(export)
     activities = Activities(export, facts, cards)
-    waits = activities.write()
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(nsys_nvtx.load, export, connection)
+        waits = activities.write()
+        loading.result()
     pa.default_memory_pool().release_unused()
-    nsys_nvtx.load(export, connection)
     serials = _read_processes(export, connection, facts, list(activities.processes))
     nsys_target.read_power(export, facts, cards)
     facts.findings += nsys_target.warnings(export, list(activities.processes))

@@ -19,6 +19,7 @@ from kpipe.models import (
     events,
     labels,
     power_clock,
+    profiled,
     rollup,
     timeline,
     work,
@@ -26,6 +27,7 @@ from kpipe.models import (
 from kpipe.models.workspace import Model, Workspace
 from kpipe.store import schema
 
+_AT_ONCE = 3
 MODELS = {
     "inputs": assembly.assemble,
     "NVTX attribution": attribution.attribute,
@@ -33,7 +35,8 @@ MODELS = {
     "overlap": timeline.occupy,
     "labels": labels.label,
     "roofs": ceilings.find_ceilings,
-    "launch matching": work.assign_work,
+    "launch matching": profiled.match_profiles,
+    "work": work.assign_work,
     "communication": communication.find_waits,
     "power alignment": power_clock.align_power,
     "energy fit": energy.divide_energy,
@@ -67,17 +70,26 @@ def _table(table: schema.Table, folder: Path) -> Model:
     return Model(run, _mentioned(table.query), (table.name,))
 
 
-def _gather_findings(space: Workspace) -> None:
-    rows = [asdict(finding) for finding in space.findings]
-    space.put_records("_findings", rows, code=str, severity=str, message=str, remedy=str, gpu=int, at_stake_ns=int)
-    for query in schema.sql_files("findings").values():
+def _finding(name: str, query: str) -> Model:
+    def run(space: Workspace) -> None:
         space.connection.execute(f"INSERT INTO _findings BY NAME {query}")
+
+    return Model(run, _mentioned(query), (f"_finding_{name}",))
+
+
+def _add_models_findings(space: Workspace) -> None:
+    rows = [asdict(finding) for finding in space.findings]
+    space.put_records("_told", rows, code=str, severity=str, message=str, remedy=str, gpu=int, at_stake_ns=int)
+    space.connection.execute("INSERT INTO _findings BY NAME FROM _told")
 
 
 def _run(
     needs: dict[str, list[str]], nodes: dict[str, Model], space: Workspace, starting: Callable[[str], None]
 ) -> dict[str, float]:
-    """Two nodes at a time, unless the run is so large that memory matters more."""
+    """Several nodes at a time, unless the run is so large that memory matters more.
+
+    Those with the longest chain of others behind them go first, so that no core waits at the end.
+    """
     seconds: dict[str, float] = {}
 
     def run(name: str) -> str:
@@ -88,15 +100,19 @@ def _run(
         seconds[name] = round(time.perf_counter() - began, 3)
         return name
 
-    order, running = TopologicalSorter(needs), set[Future[str]]()
+    behind = dict.fromkeys(needs, 0)
+    for name in reversed(list(TopologicalSorter(needs).static_order())):
+        behind |= {need: max(behind[need], behind[name] + 1) for need in needs[name]}
+    order, ready, running = TopologicalSorter(needs), list[str](), set[Future[str]]()
     order.prepare()
-    pool = ThreadPoolExecutor(2 if space.each.fits_in_memory else 1)
-    try:
+    at_once = _AT_ONCE if space.each.fits_in_memory else 1
+    with ThreadPoolExecutor(at_once) as pool:
         while order.is_active():
-            finished, running = wait(running | {pool.submit(run, n) for n in order.get_ready()}, None, FIRST_COMPLETED)
+            ready = sorted([*order.get_ready(), *ready], key=behind.__getitem__)
+            while ready and len(running) < at_once:
+                running.add(pool.submit(run, ready.pop()))
+            finished, running = wait(running, None, FIRST_COMPLETED)
             order.done(*(future.result() for future in finished))
-    finally:
-        pool.shutdown(cancel_futures=True)
     return seconds
 
 
@@ -106,11 +122,14 @@ def build(
     """Write every table into `folder`, or `only` these. Returns each stage's seconds; `starting` is told of each."""
     nodes = MODELS | {f"step {name}": _step(sql) for name, sql in schema.sql_files("steps").items()}
     nodes |= {f"table {name}": _table(table, folder) for name, table in schema.tables().items()}
+    nodes |= {f"finding {name}": _finding(name, sql) for name, sql in schema.sql_files("findings").items()}
     everything = tuple(made for node in nodes.values() for made in node.makes if made != "findings")
-    nodes["findings"] = Model(_gather_findings, everything, ("_findings",))
+    nodes["findings"] = Model(_add_models_findings, everything, ("_findings",))
     maker = {made: name for name, node in nodes.items() for made in node.makes}
     needs = {name: sorted({maker.get(each, name) for each in node.needs} - {name}) for name, node in nodes.items()}
     space.connection.execute(schema.sql_files()["macros"])
+    columns = ", ".join(f"{column.name} {column.type}" for column in schema.table("findings").columns)
+    space.connection.execute(f"CREATE TABLE _findings ({columns})")
     wanted = {maker[table] for table in only or maker}
     for name in reversed(list(TopologicalSorter(needs).static_order())):
         wanted.update(needs[name] if name in wanted else ())

@@ -1,6 +1,7 @@
 """A stored run, and SQL over one or several."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     import polars
 
 _IDS_PER_RUN = 10**12
+# What reaches a table without naming it.
+_CATALOGUE = re.compile(r"show|database|query(_table)?|information_schema|pragma\w*|(duckdb|pg|sqlite)_\w+")
 
 
 class Run:
@@ -43,7 +46,7 @@ class Run:
         """Run DuckDB SQL over the tables. `parameters` fill its ? marks."""
         import polars
 
-        with querying([self]) as connection:
+        with querying([self], query) as connection:
             result: Any = connection.sql(query, params=list(parameters) or None)
             frame = polars.DataFrame(None if result is None else result.to_arrow_table())
         # A sum of integers arrives as a 128-bit decimal, which does not mix with floats.
@@ -91,11 +94,22 @@ def run_names(runs: Sequence[Run]) -> list[str]:
     return [run.name if shared[run.name] == 1 else str(run.path).encode(errors="replace").decode() for run in runs]
 
 
+def _tables_for(query: str) -> list[schema.Table]:
+    """Those that it names; all, if it may look for others or has a name that DuckDB should suggest a correction of."""
+    tables, query = schema.tables(), query.lower()
+    words, sources = set(re.findall(r"\w+", query)), set(re.findall(r"\b(?:from|join)\s+(\w+)", query))
+    plain = sources and sources <= tables.keys() and not any(map(_CATALOGUE.fullmatch, words))
+    return [table for name, table in tables.items() if name in words or not plain]
+
+
 @contextmanager
-def querying(runs: Sequence[Run]) -> Iterator[database.Connection]:
-    """A connection with a view for each table. With several runs it is their union, with a `run` column."""
+def querying(runs: Sequence[Run], only_for: str = "") -> Iterator[database.Connection]:
+    """A connection with a view for each table, or `only_for` one query, which takes a fifth of the time.
+
+    With several runs a view is their union, with a `run` column.
+    """
     with database.connect() as connection:
-        for table in schema.tables().values():
+        for table in _tables_for(only_for):
             selects = [_select(connection, run, table, n * _IDS_PER_RUN) for n, run in enumerate(runs)]
             if len(runs) > 1:
                 names = map(database.literal, run_names(runs))

@@ -164,6 +164,7 @@ def build(
 
         (scratch := staging / "scratch").mkdir()
         with database.connect(scratch / "spill", resources.memory_limit) as connection:
+            connection.execute("SET GLOBAL parquet_metadata_cache = true")
             space = Workspace.of(connection, sources, options, scratch)
             space.findings += findings
             manifest["seconds"] |= graph.build(space, staging / "tables", resources.on_stage)
