@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,35 @@ def test_two_analyses_into_one_folder():
     both = [subprocess.Popen([*KPIPE, "analyze", trace, "-o", "run"]) for trace in (BASIC, STREAMS) * 2]
     assert [each.wait(120) for each in both] == [0] * 4
     assert is_whole("run")
+
+
+@pytest.mark.parametrize("room", [0, 1000, 4000, 6000, 10_000])
+def test_a_write_that_fails_leaves_a_whole_run_and_is_made_good_later(room):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    analyze(STREAMS)
+    trace = Path(BASIC.name)
+    trace.write_bytes(gzip.decompress(BASIC.read_bytes()))
+    assert "could not be written" in cli("analyze", trace, "-o", "run", status=1, preexec_fn=limit_files).stderr
+    assert is_whole("run")
+    assert sorted(path.name for path in Path("run").iterdir()) == ["facts", "run.json", "tables"]
+    assert value(analyze(trace), "SELECT count(*) FROM launches") == 17
+
+
+FULL_DISK = """#!/bin/sh
+case $1 in --version) echo NVIDIA Nsight Systems version 2025.3.1;;
+*) echo Exportation error: database or disk is full; exit 1;; esac
+"""
+
+
+def test_a_full_disk_is_not_blamed_on_a_report_and_loses_no_rank():
+    Path("nsys").write_text(FULL_DISK)
+    Path("nsys").chmod(0o755)
+    Path("third.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 2025@3@1\nU3w[END]")
+    result = cli("analyze", BASIC, STREAMS, "third.nsys-rep", "-o", "run", status=1, env={"KPIPE_NSYS": "./nsys"})
+    assert "No space left on device" in result.stderr
+    assert not Path("run").exists()
 
 
 DIES_AT_A_RENAME = """

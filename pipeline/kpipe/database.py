@@ -35,6 +35,11 @@ def cursor(connection: Connection) -> Connection:
     return other
 
 
+def write_failure(error: Exception) -> str:
+    """The system's own words, which DuckDB wraps in JSON."""
+    return found[1] if (found := re.search(r'file \\?".*\\?": ([\w ]+)', str(error))) else str(error)
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

@@ -1,5 +1,7 @@
 """Nsight Systems' own formats (.nsys-rep, .qdrep, .qdstrm), turned into SQLite by nsys."""
 
+import errno
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -35,7 +37,11 @@ def _newest_first() -> list[tools.Tool]:
 
 
 def _last_line(result: subprocess.CompletedProcess[str]) -> str:
-    lines = (result.stdout + "\n" + result.stderr).strip().splitlines()
+    """Of a tool that failed. A full disk is no fault of the input, and so is raised as what it is."""
+    said = (result.stdout + "\n" + result.stderr).strip()
+    if re.search("disk is full|No space left on device|Disk quota exceeded", said):
+        raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)} for nsys's export, which is several times the report")
+    lines = said.splitlines()
     return lines[-1][:200] if lines else f"exit status {result.returncode}"
 
 
@@ -75,13 +81,14 @@ def export(path: Path, scratch: Path) -> Path:
         result = nsys.run("export", "--type", "sqlite", "--force-overwrite", "true", "--output", database, report)
         if result.returncode == 0 and database.exists():
             return database
+        failure = _last_line(result)
     if tail != STREAM_MAGIC and not head.startswith(STREAM_MAGIC):
         raise KpipeError("this Nsight Systems report is truncated: its closing mark is missing. Copy it again.")
     version = made_by(path)
     if version and tools.release(version) > nsys.release:
         cause = f"it was made by nsys {version}, and the newest here is {nsys.version}. Install a newer one"
     else:
-        cause = f"nsys {nsys.version} cannot export it ({_last_line(result)}). It is damaged, or from a newer nsys"
+        cause = f"nsys {nsys.version} cannot export it ({failure}). It is damaged, or from a newer nsys"
     raise KpipeError(
         f"{cause}. Where it was made, `nsys export --type sqlite REPORT` gives a .sqlite file that kpipe reads."
     )

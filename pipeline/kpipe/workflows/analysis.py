@@ -207,7 +207,7 @@ def analyze_files(inputs: list[Path], output: Path | None, changes: dict[str, An
     except duckdb.OutOfMemoryException as error:
         raise KpipeError("the analysis ran out of memory or of room to spill: raise --memory-limit") from error
     except (OSError, duckdb.IOException) as error:
-        raise KpipeError(f"the run could not be written: {error}") from error
+        raise KpipeError(f"the run could not be written: {database.write_failure(error)}") from error
 
 
 def analyze(

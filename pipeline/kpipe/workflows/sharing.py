@@ -1,10 +1,14 @@
 """`kpipe.report` and `kpipe.export`: a run in forms for people and programs that have no kpipe."""
 
+import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import duckdb
+
+from kpipe import database
 from kpipe.errors import KpipeError
 from kpipe.folders import StrPath
 from kpipe.store import folder, schema
@@ -20,11 +24,15 @@ def _drafts(targets: Sequence[Path]) -> Iterator[list[Path]]:
         if target.exists() and not target.is_file():
             raise KpipeError(f"{target} is not a regular file. Name a file with -o.")
     targets[0].parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".kpipe-", dir=targets[0].parent) as scratch:
-        drafts = [Path(scratch) / (target.name if len(targets) > 1 else "draft") for target in targets]
-        yield drafts
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".kpipe-", dir=targets[0].parent) as scratch:
+            drafts = [Path(scratch) / (target.name if len(targets) > 1 else "draft") for target in targets]
+            yield drafts
+            for draft, target in zip(drafts, targets, strict=True):
+                draft.replace(target)
+    except (OSError, sqlite3.OperationalError, duckdb.IOException, duckdb.TransactionException) as error:
+        path = targets[0] if len(targets) == 1 else targets[0].parent
+        raise KpipeError(f"{path} could not be written: {database.write_failure(error)}") from error
 
 
 def report(
@@ -65,7 +73,7 @@ def export(run: Run | StrPath, *, to: str, output: StrPath, force: bool = False)
     for target in targets:
         if target.is_file() and target.stat().st_size and not force:
             raise KpipeError(f"{target} exists. Choose another path with -o, or replace it with --force.")
-    with _drafts(targets) as drafts, querying([run]) as connection, progress.status() as show:
+    with querying([run]) as connection, _drafts(targets) as drafts, progress.status() as show:
         for draft, target in zip(drafts, targets, strict=True):
             show(f"writing {target}")
             write(connection, draft)
