@@ -45,6 +45,14 @@ def test_the_details_page(form):
     assert mapping(run, "SELECT duration_ns, dram_bytes FROM roofline") == {12_500: 4_200_000, 1_250_000: 1_234_567}
 
 
+@pytest.mark.parametrize("cell", ["scale(float *, int)", "Command line", "dram__bytes.sum", "4.20"])
+def test_a_line_break_in_a_cell_is_an_error_and_no_lost_row(cell):
+    lines = DETAILS.splitlines()
+    lines[5] = lines[5].replace(cell, f"{cell[:3]}\n{cell[3:]}")
+    with pytest.raises(KpipeError, match="line 6 ends inside quotes"):
+        analyze(written("\n".join(lines) + "\n"))
+
+
 def test_an_undecidable_number_names_the_flag():
     path = written('"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n"0","k","Duration","us","1.250"\n')
     with pytest.raises(KpipeError, match=r"line 2: 1\.250 .* --number-format"):

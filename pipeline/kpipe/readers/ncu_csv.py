@@ -86,6 +86,8 @@ def _launches(table: Table) -> Iterator[Launch]:
             raise KpipeError(f"line {line} is cut short, so the file is truncated. Export it again.")
         if not cell("kernel name"):
             continue
+        if len(cells) <= needed and table.text.lines[line - 1].count('"') % 2:
+            raise KpipeError(f"line {line} ends inside quotes, as if a line break was put into it. Export it again.")
         if any(cells[len(keys) :]):
             raise KpipeError(f"line {line} has more cells than the header: a value with a separator lost its quotes")
         identity = cell("id"), cell("process id"), cell("kernel name")
