@@ -129,6 +129,20 @@ def test_overlapping_activities_share_each_moment():
     assert found == pytest.approx({"a": 600, "b": 400, "(transfer)": 200, "(idle)": 0}, rel=0.02)
 
 
+def test_long_copies_that_were_fitted_do_not_vouch_for_tiny_ones():
+    trace, pieces = Trace(), []
+    for start in range(S, 7 * S, 600 * MS):
+        trace.range("load", start, start + MS)
+        pieces.append((start, trace.copy(start, 200 * MS, 10**10), 250))
+        pieces.append((start + 300 * MS, trace.kernel("work", start + 300 * MS, 200 * MS), 600))
+        trace.range("flag", start + 550 * MS, start + 551 * MS)
+        trace.copy(start + 550 * MS, 2000, 4)
+    readings = zip(*sense(pieces, 130, np.random.default_rng(0)), strict=True)
+    run = analyze(trace.write(), power_log((ns, "sampled_power_w", watts) for ns, watts in readings))
+    assert mapping(run, "SELECT path, energy_method = 'fitted' FROM phases") == {"load": True, "flag": False}
+    assert value(run, "SELECT energy_j FROM phases WHERE path = 'load'") == pytest.approx(10 * 0.2 * 250, rel=0.03)
+
+
 def test_a_counter_that_resets_does_no_damage():
     log = [(ns, name, joules - 1500 * (ns >= 2 * S)) for ns, name, joules in constant(500) if name == "energy_j"]
     assert value(analyze(steady().write(), power_log(log)), TOTAL) == pytest.approx(1500, rel=0.01)

@@ -17,8 +17,9 @@ from kpipe.models.workspace import NONE, Array, Workspace, model, numbered
 _MAX_GROUPS = 400  # kernels beyond these, the least in time, share one unknown
 _TRANSFER_ERROR = 0.3
 _WHEN_FREE = "Capture when no other process uses the card (see nvidia-smi)."
-# What has one unknown power: a kernel, a kind of transfer, or graphs.
-_IDENTITY = "coalesce(kernel_id, -1 - kind - 4 * (hash(transfer) >> 44)::BIGINT)"
+# What has one unknown power: a kernel, a kind of transfer, or graphs. A transfer under a megabyte is mostly latency,
+# so what the sensor saw of long ones says nothing about it.
+_IDENTITY = "coalesce(kernel_id, -1 - kind - 4 * (hash(transfer, bytes < 1e6) >> 44)::BIGINT)"
 # A transfer has no counters, but the bytes that it moves through DRAM are known.
 _MOVED = f"coalesce(bytes * if(transfer = 'device_to_device', 2, 1), {NONE})::FLOAT"
 
