@@ -173,10 +173,11 @@ def attribute(space: Workspace) -> None:
             tree.kind[stacked] == PUSH_POP,
             tree.is_users[stacked],
         )
-        threads = nesting.Threads(ranges, pid, [int(t) for t in autograd.split(",") if t], tid[calls], call_ns[calls])
+        made = (tid, call_ns) if len(calls) == len(tid) else (tid[calls], call_ns[calls])
+        threads = nesting.Threads(ranges, pid, [int(t) for t in autograd.split(",") if t], *made)
         ids = np.append(stacked, NONE)
         tree.parent[stacked] = ids[threads.parent]
-        found, borrowed = threads.locate(tid[calls], call_ns[calls])
+        found, borrowed = threads.locate(*made)
         range_id[calls] = ids[found]
         in_phase = nesting.nearest(threads.parent, ranges.is_phase)[found] != NONE
         how[calls[in_phase]] = np.where(borrowed, OTHER_THREAD, THREAD)[in_phase]

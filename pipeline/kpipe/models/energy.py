@@ -109,9 +109,7 @@ def _log_alone(space: Workspace, every: list[Series], gpu: int) -> dict[str, Any
     return row | {"energy_j": joules, "margin": Z90 * float(error)}
 
 
-def _fit_card(
-    space: Workspace, card: dict[str, Any], every: list[Series], ids: Array | slice | None, results: dict[str, Array]
-) -> dict[str, Any]:
+def _fit_card(space: Workspace, card: dict[str, Any], every: list[Series], ids: Array | slice | None) -> dict[str, Any]:
     gpu = card["gpu"]
     start, end, opened, closed, traced = space.rows(
         "SELECT min(start_ns), max(end_ns), min(recorded_from_ns), max(recorded_to_ns), count(*)"
@@ -150,11 +148,9 @@ def _fit_card(
         )
         space.findings.append(Finding("card_busy_elsewhere", "warning", message, _WHEN_FREE, gpu))
         return {}
-    results["energy_j"][ids], results["idle_before_j"][ids] = found.energy_j, found.idle_before_j
-    for name, values in ("method", found.method), ("low", found.low), ("high", found.high):
-        results[name][ids] = values[work.group]
     from_calibration = calibrated and series.is_buffer
     return {
+        "divided": (ids, work.group, found),
         "energy_j": total.joules,
         "margin": Z90 * total.error_j / total.joules,
         "source": total.series.signal,
@@ -170,21 +166,30 @@ def _fit_card(
     }
 
 
+def _store(space: Workspace, cards: list[tuple[Array | slice, Array, energy_fit.Attribution]]) -> None:
+    """From each card's activities, their groups and its fit."""
+    count = space.each.count
+    results: dict[str, Array] = {name: np.full(count, np.nan) for name in ("energy_j", "idle_before_j")}
+    results |= {name: np.full(count, np.nan, np.float32) for name in ("low", "high")}
+    results["method"] = np.zeros(count, np.int8)
+    for ids, group, found in cards:
+        results["energy_j"][ids], results["idle_before_j"][ids] = found.energy_j, found.idle_before_j
+        for name, values in ("method", found.method), ("low", found.low), ("high", found.high):
+            results[name][ids] = values.astype(results[name].dtype)[group]
+    space.each.store(**results)
+
+
 @model(
     needs="_activities _occupancy _matches _work _work_pipes _ceilings _readings _cards _processes _working",
     makes="_joules _card_energy",
 )
 def divide_energy(space: Workspace) -> None:
-    count = space.each.count
-    results: dict[str, Array] = {name: np.full(count, np.nan) for name in ("energy_j", "idle_before_j")}
-    results |= {name: np.full(count, np.nan, np.float32) for name in ("low", "high")}
-    results["method"] = np.zeros(count, np.int8)
     rows, activities = [], by_card(space)
     for card in space.records("FROM _cards WHERE chosen"):
         every = energy_total.read_series(space, card["gpu"])
-        if every and (row := _fit_card(space, card, every, activities.get(card["gpu"]), results)):
+        if every and (row := _fit_card(space, card, every, activities.get(card["gpu"]))):
             rows.append(row | {"gpu": card["gpu"]})
-    space.each.store(**results)
+    _store(space, [row["divided"] for row in rows if "divided" in row])
     space.put_records(
         "_card_energy", rows, gpu=int, start_ns=int, end_ns=int, energy_j=float, margin=float, source=str,
         measurable_ns=float, idle_w=float, idle_method=int, idle_low=float, idle_high=float, lag_ns=float,

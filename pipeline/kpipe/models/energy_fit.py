@@ -263,7 +263,8 @@ def attribute(work: Activities, prior: Prior, seen: Observed, total: tuple[float
     if fit.time_ns.sum() >= series.measurable_ns:
         method[:-1][(fit.time_ns[:-1] >= 0.97 * fit.time_ns.sum()) & ~work.pooled] = MEASURED
     # Launches of one kernel that do unlike work keep the model's proportions.
-    shape = np.nan_to_num((fit.idle_w + prior.each_above_w) / (fit.idle_w + prior.above_w[work.group]), nan=1)
+    usual_w = (fit.idle_w + prior.above_w).astype(np.float32)
+    shape = np.nan_to_num((fit.idle_w + prior.each_above_w) / usual_w[work.group], nan=1)
     energy_j, idle_before_j = _settle(work, seen.cells, series, power, shape, total[0])
 
     others = 1 - power * fit.time_ns / max(power @ fit.time_ns, 1e-9)  # a row that is all there is, is the total

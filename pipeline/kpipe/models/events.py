@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from kpipe import database
+from kpipe import database, memory
 from kpipe.models.per_activity import to_arrow
 from kpipe.models.workspace import Array, Workspace, model
 from kpipe.readers.facts import fast_writer
@@ -30,7 +30,7 @@ def _write(batches: Iterator[pa.RecordBatch], folder: Path) -> None:
                 writing.pop(0).result()
         for future in writing:
             future.result()
-    pa.default_memory_pool().release_unused()
+    memory.release()
 
 
 def _constant(name: str, values: Array) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kpipe import names
+from kpipe import memory, names
 from kpipe.readers import nsys_calls, nsys_target
 from kpipe.readers.facts import GRAPH, KERNEL, SCHEMAS, TRANSFER, Facts, fast_writer
 from kpipe.readers.nsys_calls import mapped
@@ -26,6 +26,13 @@ Rows = dict[str, Array]
 
 def _nullable(values: Array) -> pa.Array:
     return pa.array(values, mask=values == MISSING)
+
+
+def _in_order(parts: Iterator[pa.Table]) -> pa.Table:
+    """Sorted by start a column at a time, so that there are never two copies of the whole."""
+    columns = pa.concat_tables([_SCHEMA.empty_table(), *parts]).columns
+    order = np.argsort(columns[_SCHEMA.names.index("start_ns")].to_numpy(), kind="stable")
+    return pa.table([columns.pop(0).take(order) for _ in _SCHEMA], schema=_SCHEMA)
 
 
 class _KernelNames:
@@ -147,9 +154,9 @@ class Activities:
         tables.sort(key=lambda table: export.rows(f"SELECT coalesce(max(rowid), 0) FROM {table}"), reverse=True)
         with fast_writer(self._facts.path("activities"), _SCHEMA) as writer:
             calls, waits = nsys_calls.read_calls(export)
-            small = [self._converted(table, rows, calls) for table in tables[1:] for rows in self._fetch(table)]
-            others = pa.concat_tables([_SCHEMA.empty_table(), *small]).sort_by("start_ns")
-            del small
+            memory.release()
+            others = _in_order(self._converted(each, rows, calls) for each in tables[1:] for rows in self._fetch(each))
+            memory.release()
             starts, merged, reached = others["start_ns"].to_numpy(), 0, MISSING
             for rows in self._fetch(tables[0]) if tables else ():
                 if len(batch := self._converted(tables[0], rows, calls)):

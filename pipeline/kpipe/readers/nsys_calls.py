@@ -30,9 +30,8 @@ class Origins:
 
     def __init__(self) -> None:
         self._serials: dict[int, int] = {}
-        self._parts: list[list[Array]] = [
-            [np.array([2**62], kind)] for kind in (np.int64,) * 4
-        ]  # a last, unmatched row
+        # Each begins with its last row, which matches nothing.
+        self._parts: list[list[Array]] = [[np.array([2**62])], *([np.zeros(1, kind)] for kind in ("i4", "i8", "i8"))]
         self._columns: list[Array] = []
 
     def _keys(self, serial: Array, ids: Array) -> Array:
@@ -40,21 +39,19 @@ class Origins:
         return np.asarray(process << _ID_BITS | ids & (2**_ID_BITS - 1))
 
     def add(self, thread: Array, ids: Array, start: Array, end: Array) -> None:
-        for part, values in zip(
-            self._parts, [self._keys(thread >> 24, ids), thread & 0xFFFFFF, start, end], strict=True
-        ):
+        columns = self._keys(thread >> 24, ids), (thread & 0xFFFFFF).astype(np.int32), start, end
+        for part, values in zip(self._parts, columns, strict=True):
             part.insert(-1, values)
 
     def finish(self) -> "Origins":
         while self._parts:
             self._columns.append(np.concatenate(self._parts.pop(0)))
-        keys = self._columns[0]
-        if (keys[1:] <= keys[:-1]).any():
-            order = np.argsort(keys, kind="stable")
-            firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-            for number, combine in enumerate([np.minimum, np.minimum, np.minimum, np.maximum]):
-                ordered = self._columns[number][order]
-                self._columns[number] = combine.reduceat(ordered, firsts) if len(firsts) < len(keys) else ordered
+        if (self._columns[0][1:] < self._columns[0][:-1]).any():
+            order = np.argsort(self._columns[0], kind="stable")
+            self._columns = [self._columns.pop(0)[order] for _ in range(4)]
+        if not (fresh := np.append(True, self._columns[0][1:] != self._columns[0][:-1])).all():
+            firsts, ways = np.flatnonzero(fresh), [np.minimum, np.minimum, np.minimum, np.maximum]
+            self._columns = [combine.reduceat(self._columns.pop(0), firsts) for combine in ways]
         return self
 
     def find(self, serial: Array, ids: Array) -> list[pa.Array]:

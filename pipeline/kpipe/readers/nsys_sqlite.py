@@ -11,7 +11,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from kpipe import database
+from kpipe import database, memory
 from kpipe.database import Connection
 from kpipe.errors import Finding, KpipeError
 from kpipe.readers import nsys_nvtx, nsys_target
@@ -59,7 +59,7 @@ def _read(export: Export, connection: Connection, facts: Facts) -> None:
         loading = pool.submit(nsys_nvtx.load, export, connection)
         waits = activities.write()
         loading.result()
-    pa.default_memory_pool().release_unused()
+    memory.release()
     serials = _read_processes(export, connection, facts, list(activities.processes))
     nsys_target.read_power(export, facts, cards)
     facts.findings += nsys_target.warnings(export, list(activities.processes))

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from kpipe import database
+from kpipe import database, memory
 from kpipe.models import (
     assembly,
     attribution,
@@ -97,6 +97,8 @@ def _run(
         began = time.perf_counter()
         with database.cursor(space.connection) as connection:
             nodes[name].run(replace(space, connection=connection))
+        if not space.each.fits_in_memory:
+            memory.release()
         seconds[name] = round(time.perf_counter() - began, 3)
         return name
 
