@@ -93,9 +93,9 @@ def write(result: Connection, form: str) -> None:
         align = "".join("r" if each else "l" for each in numeric)
         if form == "markdown":
             out.write(markdown(columns, texts, align))
-            return
-        console = terminal.console()
-        console.width = console.width if on_screen else 10**6  # nothing is cut from what goes to a pipe
-        terminal.print_grid(console, columns, texts, align)
+        elif on_screen:
+            terminal.print_grid(terminal.console(), columns, texts, align)
+        else:  # nothing is cut from what goes to a pipe
+            out.writelines(f"{line}\n" for line in terminal.grid(columns, texts, align, math.inf))
         if len(rows) > len(texts):
             print(f"… the first {SCREEN_ROWS} rows; a pipe or --format csv gets them all", file=sys.stderr)

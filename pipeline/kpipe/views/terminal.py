@@ -28,14 +28,14 @@ def console(stderr: bool = False) -> "Console":
     return Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
 
 
-def print_grid(out: "Console", headings: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
+def grid(headings: Sequence[str], rows: Sequence[Sequence[str]], align: str, screen_width: float) -> list[str]:
     """`align` has l or r for each column. Where the screen is too narrow, the widest left-aligned column gives way."""
     from rich.cells import cell_len, set_cell_size
 
     lines = [[printable(cell) for cell in line] for line in (headings, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     texts = [index for index, side in enumerate(align) if side == "l"]
-    while texts and sum(widths) + 2 * len(widths) - 2 > out.width:
+    while texts and sum(widths) + 2 * len(widths) - 2 > screen_width:
         widest = max(texts, key=widths.__getitem__)
         if widths[widest] <= 18:
             break
@@ -48,7 +48,11 @@ def print_grid(out: "Console", headings: Sequence[str], rows: Sequence[Sequence[
         padding = " " * (width - cell_len(cell))
         return cell + padding if side == "l" else padding + cell
 
-    joined = ["  ".join(map(fitted, line, widths, align)).rstrip() for line in lines]
+    return ["  ".join(map(fitted, line, widths, align)).rstrip() for line in lines]
+
+
+def print_grid(out: "Console", headings: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
+    joined = grid(headings, rows, align, out.width)
     out.print(joined[0], style="bold", soft_wrap=True)
     if rows:
         out.file.write("\n".join(joined[1:]) + "\n")
