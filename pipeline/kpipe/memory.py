@@ -4,7 +4,7 @@ import resource
 
 import pyarrow as pa
 
-_LARGE_KB = 750_000  # below this it is not worth the time to fetch the pages again
+_LARGE_KB = 400_000  # below this it is not worth the time to fetch the pages again
 
 
 def release() -> None:
