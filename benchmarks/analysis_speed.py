@@ -70,6 +70,11 @@ def measure(options: argparse.Namespace, short: Path, copies: int, once: list[fl
         *(f"{name} {s:.2f} s;" for name, s in stages.items() if s >= 0.02 * ours[-1][0]),
         file=sys.stderr,
     )
+    print(
+        "  each pair:",
+        *(f"{a:.1f} s and {b:.1f} s;" for (a, _), (b, _) in zip(ours, theirs, strict=True)),
+        file=sys.stderr,
+    )
     (our_s, our_gb), (their_s, their_gb) = (map(statistics.median, zip(*each, strict=True)) for each in (ours, theirs))
     sql_s = statistics.median(timed([*KPIPE, "sql", run, "SELECT label, total_ns FROM kernels"])[0] for _ in range(5))
     return (
