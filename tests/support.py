@@ -32,7 +32,8 @@ def needs_program(name):
 
 
 def needs_package(name):
-    return needs(importlib.util.find_spec(name), name)
+    """A bare folder of that name, such as the build/ that pip leaves, has no origin."""
+    return needs(getattr(importlib.util.find_spec(name), "origin", None), name)
 
 
 needs_nsys = needs(tools.installed("nsys"), "nsys")
