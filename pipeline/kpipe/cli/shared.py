@@ -65,7 +65,7 @@ def watts(words: list[str] | None) -> list[float]:
 
 
 def tune_for_analysis(spare_memory: bool) -> None:
-    """Settings of the whole process, which a library must leave alone. Together they save about a sixth of the time."""
+    """Settings of the whole process, which a library must leave alone."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
     sys.setswitchinterval(0.0005)  # a thread that comes back from NumPy or DuckDB waits this long for its turn
     # Fresh pages are slow to get, above all in a virtual machine. So Arrow and NumPy share one heap, which keeps them.
