@@ -1,9 +1,9 @@
 -- How far the counters reach, and how they were matched.
 WITH coverage AS (
     SELECT coalesce(sum(duration_ns) FILTER (profile_id IS NOT NULL), 0) / sum(duration_ns) AS share,
-        count(*) FILTER (matched_by = 'duration') AS by_duration, count(profile_id) AS counted,
+        sum(by_duration) AS by_duration, coalesce(sum(launches) FILTER (profile_id IS NOT NULL), 0) AS counted,
         (SELECT count(*) FROM profiles) AS profile_count
-    FROM launches WHERE EXISTS (FROM profiles) HAVING sum(duration_ns) > 0
+    FROM _profile_uses WHERE EXISTS (FROM profiles) HAVING sum(duration_ns) > 0
 )
 SELECT 'counters_unmatched' AS finding, * FROM coverage WHERE counted = 0
 UNION ALL SELECT 'counters_partial', * FROM coverage WHERE counted > 0 AND share < 0.9

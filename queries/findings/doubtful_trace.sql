@@ -1,8 +1,9 @@
--- Signs that the trace does not show what happened. The clocks of host and GPU agree to some microseconds.
+-- Signs that the trace does not show what happened.
+--
+-- Needs all ranks.
 WITH counted AS (
-    SELECT count(*) AS activities, count(*) FILTER (call_ns IS NULL) AS without_call,
-        count(*) FILTER (start_ns < call_ns - 1e6) AS early, max(call_ns - start_ns) AS earliest_ns
-    FROM _events
+    SELECT sum(activities) AS activities, sum(without_call) AS without_call, sum(early) AS early, max(earliest_ns) AS earliest_ns
+    FROM _call_tallies
 )
 SELECT 'calls_missing' AS finding, without_call / activities AS share, NULL AS activities, NULL AS by_ns FROM counted
 WHERE without_call > 0.05 * activities AND EXISTS (FROM _inputs WHERE kind = 'trace' AND epoch_ns IS NOT NULL)

@@ -11,7 +11,7 @@ others AS (
 in_a_step AS (
     SELECT sum(exposed_wait_ns / step_count) / count(DISTINCT rank) AS step_lost_ns,
         sum(wait_energy_j / step_count) AS step_lost_j
-    FROM waits JOIN (SELECT activity_id AS launch_id, steady FROM _events) USING (launch_id)
+    FROM waits JOIN (SELECT step_id, steady FROM steps) USING (step_id)
         JOIN (SELECT rank, gpu, count(*) AS step_count FROM steps WHERE steady GROUP BY ALL) USING (rank, gpu)
     WHERE steady
 ),

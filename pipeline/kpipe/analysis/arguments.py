@@ -1,19 +1,22 @@
 """Checks the options of an analysis as the user gives them, and converts them to those that a run keeps."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from kpipe.analysis.attribution.labels import read_categories
-from kpipe.analysis.roofline.ceilings import ROOFS
+from kpipe.analysis.roofline.ceilings import ROOFS, calibration_for
 from kpipe.analysis.roofline.formulas.own import read_formulas
 from kpipe.core import dtypes, units
 from kpipe.core.errors import KpipeError
 from kpipe.core.findings import Finding, finding
-from kpipe.core.options import AnalysisArguments, Options, StoredOptions, as_list
+from kpipe.core.options import AnalysisArguments, Calibration, Options, StoredOptions, as_list
 from kpipe.core.paths import StrPath, config_folder
+from kpipe.facts.model import GpuInfo
 from kpipe.sources import numbers, power_columns
 from kpipe.sources.reading import check_readable
 from kpipe.store import calibrations
@@ -131,3 +134,13 @@ def resolve(stored: StoredOptions, changes: StoredOptions, findings: list[Findin
         options = replace(options, categories=read_categories(own_categories))
     # The run's own copy comes first, so that it reads the same on a machine with another calibration.
     return replace(options, calibrations=options.calibrations + calibrations.saved())
+
+
+def to_keep(options: Options, gpus: Sequence[GpuInfo]) -> StoredOptions:
+    """Return the options as the run stores them. Of the calibrations, it keeps only those that it used."""
+    used: list[Calibration] = []
+    for gpu in gpus:
+        calibration = calibration_for(gpu, options.calibrations)
+        if calibration and calibration not in used:
+            used.append(calibration)
+    return cast(StoredOptions, asdict(replace(options, calibrations=used)))

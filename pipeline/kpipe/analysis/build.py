@@ -1,31 +1,25 @@
 """Builds a run from files: reads them, runs the graph, and commits the tables."""
 
-import shutil
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from contextlib import nullcontext
 from pathlib import Path
-from typing import cast
 
 import duckdb
 import msgspec
-from threadpoolctl import threadpool_limits
 
-from kpipe.analysis import arguments, nodes, run_inputs
-from kpipe.analysis.merge.gpus import GPUS, RunGpu
-from kpipe.analysis.roofline.ceilings import calibration_for
+from kpipe.analysis import arguments, repricing, run_inputs, running
 from kpipe.analysis.run_inputs import Resources
 from kpipe.core import database
 from kpipe.core.errors import Interrupted, KpipeError
 from kpipe.core.findings import Finding
-from kpipe.core.options import Calibration, Options, StoredOptions
-from kpipe.engine import graph
-from kpipe.engine.context import Workspace
+from kpipe.core.options import Options, StoredOptions
+from kpipe.engine import workers
 from kpipe.facts import cache
-from kpipe.facts.model import Facts
 from kpipe.sources import reading
 from kpipe.store import catalogue, folder, manifest
-from kpipe.store.manifest import Manifest
+from kpipe.store.manifest import InputEntry, Manifest
 from kpipe.store.run import Run
 from kpipe.version import VERSION
 
@@ -50,37 +44,29 @@ def _starting_manifest(run: Path, current: Manifest | None, source: Path | None)
     return started
 
 
-def _build_tables(
-    staging: Path, inputs: Sequence[Facts], options: Options, findings: list[Finding], resources: Resources
-) -> tuple[dict[str, float], list[RunGpu]]:
-    """Run the graph. Return the seconds that each node took, and the run's GPUs."""
-    scratch = staging / "scratch"
-    scratch.mkdir()
-    # The matrices here are small, and BLAS's idle threads would spin on cores that other nodes need.
-    with database.connect(scratch / "spill", resources.memory_limit) as connection, threadpool_limits(1, "blas"):
-        connection.execute("SET GLOBAL parquet_metadata_cache = true")
-        workspace = Workspace(connection, inputs, options, scratch, findings)
-        seconds = graph.run(nodes.all_nodes(connection, staging / "tables"), workspace, resources.on_stage)
-        gpus = GPUS.rows(connection)
-    shutil.rmtree(scratch)
-    return seconds, gpus
-
-
-def _options_to_keep(options: Options, gpus: Sequence[RunGpu]) -> StoredOptions:
-    """Of the calibrations, a run keeps only those that it used."""
-    used: list[Calibration] = []
-    for gpu in gpus:
-        calibration = calibration_for(gpu, options.calibrations)
-        if calibration and calibration not in used:
-            used.append(calibration)
-    return cast(StoredOptions, asdict(replace(options, calibrations=used)))
+def _reading_tasks(
+    files: Sequence[Path], known: Sequence[InputEntry], run: Path, staging: Path, options: Options, resources: Resources
+) -> list[reading.Task]:
+    """Each task gets the known inputs that are its file, or else those of its size, which it may be after a move."""
+    by_path, by_size = defaultdict(list), defaultdict(list)
+    for entry in known:
+        by_path[entry["path"]].append(entry)
+        by_size[entry["size"]].append(entry)
+    tasks = []
+    for path in files:
+        alike = by_path[cache.relative_path(path, run)] or by_size[path.stat().st_size]
+        tasks.append(reading.Task(path, alike, run.absolute(), staging.absolute(), options, resources.memory_limit))
+    return tasks
 
 
 def build(
     run: Path, files: Sequence[Path], changes: StoredOptions, resources: Resources, source: Path | None = None
 ) -> Run:
     """Make or remake the run from `files`, and from the inputs and options of the run `source`."""
-    with folder.rebuilding(run) as (staging, current):
+    with (
+        folder.rebuilding(run) as (staging, current),
+        workers.connected(resources.scheduler, staging.absolute()) if resources.scheduler else nullcontext() as cluster,
+    ):
         built = _starting_manifest(run, current, source)
         findings = [msgspec.convert(entry, Finding) for entry in built["findings"]]
         options = arguments.resolve(built["options"], changes, findings)
@@ -89,21 +75,23 @@ def build(
         collected = run_inputs.collect(run, files, source, built["inputs"], findings)
         if source and not source.samefile(run):
             run_inputs.copy_facts(source, collected.gone, staging)
-        known = current["inputs"] if current else []
-        tasks = [
-            reading.Task(path, known, run.absolute(), staging.absolute(), options, resources.memory_limit)
-            for path in collected.files
-        ]
-        entries = run_inputs.read(tasks, resources, collected.all_recorded, findings)
+        tasks = _reading_tasks(collected.files, current["inputs"] if current else [], run, staging, options, resources)
+        entries = run_inputs.read(tasks, resources, cluster, collected.all_recorded, findings)
         built["inputs"] = run_inputs.in_order(entries, collected.gone, built["inputs"])
         inputs = cache.load(built["inputs"], collected.gone, run, staging, findings)
         reading_s = round(time.perf_counter() - began, 3)
 
-        seconds, gpus = _build_tables(staging, inputs, options, findings, resources)
+        is_again = source and source.samefile(run) and not files
+        if current and is_again and repricing.is_enough(run, current, built["inputs"], options):
+            seconds, gpus = repricing.rebuild(run, staging / "tables", options), repricing.gpus_of(run)
+        else:
+            whole = running.Task(staging.absolute() / "scratch", options, resources.memory_limit, inputs, findings)
+            seconds, gpus = running.build_tables(whole, staging / "tables", resources, cluster)
+            built["table_bytes"] = {}
         built["seconds"] = {"reading": reading_s} | seconds
-        built["options"] |= _options_to_keep(options, gpus)
+        built["options"] = built["options"] | arguments.to_keep(options, gpus)
         built["tables"] = list(catalogue.tables())
-        built["table_bytes"] = {path.stem: path.stat().st_size for path in sorted((staging / "tables").iterdir())}
+        built["table_bytes"] |= {path.stem: path.stat().st_size for path in sorted((staging / "tables").iterdir())}
         manifest.write(staging, built)
     return Run(run)
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from kpipe.analysis.attribution import labels, lending, nvtx, sites, totals
 from kpipe.analysis.energy import by_gpu
-from kpipe.analysis.merge import inputs, kernels, power_clock
+from kpipe.analysis.merge import inputs, kernels, parts, power_clock
 from kpipe.analysis.prediction import ranking
 from kpipe.analysis.replay import measured, plain_step
-from kpipe.analysis.roofline import ceilings, profiles, work
+from kpipe.analysis.roofline import ceilings, formula_work, profiles, work
 from kpipe.analysis.steps import accounts, finding
 from kpipe.analysis.timeline import collectives, occupancy
 from kpipe.core.database import Connection
@@ -17,6 +17,8 @@ from kpipe.store import catalogue
 
 PYTHON_NODES = [
     inputs.merge_inputs,
+    inputs.define_items_and_prices,
+    parts.open_part,
     kernels.reconcile_kernels,
     power_clock.align_power,
     nvtx.attribute_to_ranges,
@@ -25,10 +27,13 @@ PYTHON_NODES = [
     labels.label_kernels,
     totals.add_nested_totals,
     occupancy.find_gaps_and_overlaps,
+    collectives.match_collectives,
     collectives.find_waits,
     ceilings.find_ceilings,
+    profiles.count_work,
     profiles.match_profiles,
     work.assign_work,
+    formula_work.report_unused_formulas,
     by_gpu.divide_energy,
     finding.find_steps,
     accounts.account_for_steps,

@@ -4,15 +4,16 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kpipe.core.errors import KpipeError
 from kpipe.core.findings import Finding, finding
 from kpipe.core.progress import Reporter, silent
 from kpipe.core.text import as_utf8
+from kpipe.engine import workers
 from kpipe.facts import cache
-from kpipe.sources import cluster, reading, registry
+from kpipe.sources import reading, registry
 from kpipe.store import folder
 from kpipe.store.manifest import InputEntry
 
@@ -37,7 +38,7 @@ _TRACES = (
     "*.qdrep",
     "plugins/profile/*/*.trace.json.gz",
 )  # the last is where JAX writes
-_DEFAULT_JOBS = 4
+_MOST_IN_THREADS = 16  # more inputs than this are worth the second that it takes to start processes
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,10 @@ def collect(
     Where an earlier input now holds something else, the run keeps what it had read, unless the user named it again.
     """
     recorded = _recordings(source) if source else []
-    still_there, gone = [], []
+    still_there, gone, named = [], [], {file.resolve() for file in files}
     for entry in earlier:
         path = Path(os.path.normpath((source or run).resolve() / entry["path"]))
-        is_named = any(path == file.resolve() for file in files)
-        if path.is_file() and (is_named or cache.is_kept(path, entry)):
+        if path.is_file() and (path in named or cache.is_kept(path, entry)):
             still_there.append(path)
         else:
             if path.is_file():
@@ -113,15 +113,24 @@ def copy_facts(source: Path, entries: Sequence[InputEntry], staging: Path) -> No
 
 
 def read(
-    tasks: Sequence[reading.Task], resources: Resources, lenient: bool, findings: list[Finding]
+    tasks: Sequence[reading.Task],
+    resources: Resources,
+    cluster: workers.Cluster | None,
+    lenient: bool,
+    findings: list[Finding],
 ) -> list[InputEntry]:
     """Read the files. One that cannot be read is an error, or only a finding if `lenient` or among many traces."""
-    if resources.scheduler:
-        results = cluster.read_there(tasks, resources.scheduler, resources.on_stage)
-    else:
-        results = reading.read_here(
-            tasks, resources.jobs or min(_DEFAULT_JOBS, os.cpu_count() or 1), resources.on_stage
-        )
+    jobs = resources.jobs or workers.default_jobs()
+    here = workers.Processes(jobs) if jobs > 1 and len(tasks) > _MOST_IN_THREADS else workers.Threads(jobs)
+    if cluster:
+        tasks = [replace(task, path=task.path.absolute()) for task in tasks]
+    results: list[InputEntry | KpipeError] = []
+    resources.on_stage("waiting for the cluster's workers" if cluster else "reading the inputs")
+    for result in (cluster or here).map(reading.attempt, tasks):
+        if isinstance(result, workers.Lost):
+            result = KpipeError(f"{tasks[len(results)].path}: every worker that tried to read it died")
+        results.append(result)
+        resources.on_stage(f"reading the inputs ({len(results)} of {len(tasks)} done)")
     entries = [result for result in results if not isinstance(result, KpipeError)]
     errors = [result for result in results if isinstance(result, KpipeError)]
     # One bad report among a job's many must not lose the rest. Among a few files, it is a mistake to point out.

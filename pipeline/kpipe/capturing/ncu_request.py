@@ -43,7 +43,7 @@ def _of_either_kind(names: list[str]) -> list[ncu.NvtxRange]:
 def _traced_ranges(paths: Sequence[RangePath], name: str) -> list[ncu.NvtxRange]:
     """Find a --range in the trace. ncu sees each domain's stack by itself, so a path stops where its domain does."""
     found = []
-    for path_id in matching_paths(paths, [name]):
+    for path_id in matching_paths(paths, name):
         path = outermost = paths[path_id]
         names = [path.name]
         levels_above = 0 if name == path.name else name.count("/")

@@ -52,11 +52,14 @@ def analyze(
         str | None, Option(metavar="point|comma", help="The decimal mark, where a CSV file leaves it open.")
     ] = None,
     report: shared.Report = True,
-    jobs: Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="Inputs to read at once.")] = None,
+    jobs: Annotated[
+        int | None,
+        Option("--jobs", "-j", min=1, metavar="N", help="Inputs to read, and parts of a job to analyse, at once."),
+    ] = None,
     memory_limit: Annotated[
         str | None, Option(metavar="SIZE", help="DuckDB's memory, such as 1GB; the rest spills.")
     ] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Read the inputs on this Dask cluster.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Do the work on this Dask cluster.")] = None,
 ) -> None:
     """Turn Nsight reports, PyTorch traces and power logs into tables.
 

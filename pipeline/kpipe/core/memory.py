@@ -11,12 +11,18 @@ B = TypeVar("B")
 
 # With more activities than this, their arrays wait on disk and the stages of the analysis take turns.
 MOST_IN_MEMORY = 2_000_000
+_LEAST_FOR_QUERIES_MB, _QUERY_BYTES_PER_ACTIVITY = 2000, 60
 _WORTH_RELEASING_KB = 1_000_000  # below this peak, fetching the pages again costs more than keeping them
 
 
 def is_tight(activities: int) -> bool:
     """Say whether a run has so many activities that memory matters more than time."""
     return activities > MOST_IN_MEMORY
+
+
+def limit_for_queries(activities: int) -> str:
+    """Return DuckDB's memory limit where the user gives none. Left to itself, it fills most of the machine's."""
+    return f"{max(_LEAST_FOR_QUERIES_MB, activities * _QUERY_BYTES_PER_ACTIVITY // 10**6)}MB"
 
 
 def _peak_kb() -> float:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from kpipe.core import database, sql_parsing
 from kpipe.core.arrays import NONE, Array, with_nulls
+from kpipe.core.errors import CutError
 from kpipe.core.findings import Finding, finding
 from kpipe.core.options import Options
 from kpipe.engine.columns import ColumnStore
@@ -35,6 +36,9 @@ class Workspace:
     options: Options
     scratch: Path
     findings: list[Finding] = field(default_factory=list)
+    macros: dict[str, str] = field(default_factory=dict)  # the statement that made each
+    is_part: bool = False  # whether other parts of the job are analysed elsewhere
+    refusals: dict[str, CutError] = field(default_factory=dict)  # the cuts that select nothing in this part
 
     def __post_init__(self) -> None:
         at_most = sum(facts.count("activities") for facts in self.inputs)
@@ -60,6 +64,7 @@ class Context:
         self._node = node
         self._writable = {name_of(resource) for resource in node.makes}
         self._readable = self._writable | {name_of(resource) for resource in node.reads}
+        self._rows: dict[str, list[Any]] = {}
 
     def _require(self, resource: Resource, declared: set[str], verb: str) -> None:
         if name_of(resource) not in declared:
@@ -68,6 +73,12 @@ class Context:
     def report(self, name: str, **values: Any) -> None:
         """Add the finding that the catalogue declares under this name."""
         self.workspace.findings.append(finding(name, **values))
+
+    def refuse(self, cut: str, error: CutError) -> None:
+        """Raise the error for a cut that selects nothing. In a part it is only noted, as another may have a match."""
+        if not self.workspace.is_part:
+            raise error
+        self.workspace.refusals[cut] = error
 
     # Per-activity columns
 
@@ -111,9 +122,11 @@ class Context:
         return [np.asarray(column) for column in result.values()]
 
     def read(self, table: Table[R]) -> list[R]:
-        """Return the rows of a small table, in the order in which they were written."""
+        """Return the rows of a small table, in the order in which they were written. A node fetches them once."""
         self._require(table, self._readable, "reads")
-        return table.rows(self.connection)
+        if table.name not in self._rows:
+            self._rows[table.name] = table.rows(self.connection)
+        return self._rows[table.name]
 
     def write(self, table: Table[R], rows: Sequence[R]) -> None:
         """Make a small table from its rows."""
@@ -142,5 +155,7 @@ class Context:
 
     def create_macro(self, signature: str, expression: object) -> None:
         """Make a macro such as rank_of(process), which the node declares as rank_of()."""
-        self._require(signature.partition("(")[0] + "()", self._writable, "makes")
-        self.connection.execute(f"CREATE MACRO {signature} AS {expression}")
+        name = signature.partition("(")[0] + "()"
+        self._require(name, self._writable, "makes")
+        self.workspace.macros[name] = f"CREATE MACRO {signature} AS {expression}"
+        self.connection.execute(self.workspace.macros[name])

@@ -86,6 +86,14 @@ def name_of(resource: Resource) -> str:
     return resource if isinstance(resource, str) else resource.name
 
 
+class Stage(IntEnum):
+    """When a node runs, if a job is so large that it is analysed in parts of a few ranks each."""
+
+    BEFORE = 0  # once, on the inputs' descriptions
+    PART = 1  # for each part, on its events
+    AFTER = 2  # once, on what the parts have summed up
+
+
 @dataclass(frozen=True)
 class Node:
     """One step of an analysis. It runs after the nodes that make what it reads, and can touch nothing else."""
@@ -95,10 +103,11 @@ class Node:
     reads: Sequence[Resource]
     makes: Sequence[Resource]
     after: Sequence[str] = ()  # nodes that must have finished, although it reads nothing of theirs
+    earliest: Stage = Stage.BEFORE  # it runs in a later stage if it reads something of that one's
 
 
 def node(
-    name: str, *, reads: Sequence[Resource], makes: Sequence[Resource]
+    name: str, *, reads: Sequence[Resource], makes: Sequence[Resource], earliest: Stage = Stage.BEFORE
 ) -> Callable[[Callable[["Context"], None]], Node]:
     """Turn a function of the context into a node."""
-    return lambda run: Node(name, run, reads, makes)
+    return lambda run: Node(name, run, reads, makes, earliest=earliest)

@@ -1,17 +1,18 @@
 """Makes a node of each SQL file in queries/. What a file reads is whatever DuckDB's parser finds in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from kpipe.core import database, sql_parsing
 from kpipe.core.findings import Finding
 from kpipe.engine.context import Context, GraphError
-from kpipe.engine.declarations import Node, Table, name_of
+from kpipe.engine.declarations import Node, Stage, Table, name_of
 from kpipe.store import catalogue
 
 FINDINGS = Table("_findings", Finding)
 _VIEW_ENDING = ".view"  # internal/NAME.view.sql is a view, and any other file there is a stored table
+_NEEDS_ALL_RANKS = "-- Needs all ranks."  # in a file whose rows are not each about one GPU or one process
 # Version 2 stores integers as differences. Letting the writer try larger dictionaries costs a fifth more time.
 _PARQUET_OPTIONS = "PARQUET_VERSION V2, DICTIONARY_SIZE_LIMIT 256, WRITE_BLOOM_FILTER false"
 
@@ -20,7 +21,7 @@ def _create(kind: str, name: str, query: str, context: Context) -> None:
     context.connection.execute(f"CREATE {kind} {name} AS {query}")
 
 
-def _write_public(table: catalogue.Table, folder: Path, context: Context) -> None:
+def write_public(table: catalogue.Table, folder: Path, context: Context) -> None:
     """Write a public table straight to its Parquet file. Later queries read it from there."""
     path = folder / f"{table.name}.parquet"
     columns = ", ".join(f'"{column.name}"::{column.type} AS "{column.name}"' for column in table.columns)
@@ -60,21 +61,25 @@ class _Reader:
 
 def load(connection: database.Connection, python_nodes: Sequence[Node], tables_folder: Path) -> list[Node]:
     """Return the nodes of all SQL files, and the one that collects the findings of those and of `python_nodes`."""
-    working = {name: ("VIEW", query) for name, query in catalogue.answers().items()}
+    working = {}
     for file, query in catalogue.sql_files("internal").items():
         working["_" + file.removesuffix(_VIEW_ENDING)] = ("VIEW" if file.endswith(_VIEW_ENDING) else "TABLE", query)
     made_in_python = {name_of(resource) for node in python_nodes for resource in node.makes}
     reader = _Reader(connection, made_in_python | working.keys() | catalogue.tables().keys())
 
+    def node(title: str, run: Callable[[Context], None], query: str, makes: list[str], file: str) -> Node:
+        earliest = Stage.AFTER if _NEEDS_ALL_RANKS in file.splitlines() else Stage.BEFORE
+        return Node(title, run, reader.reads(title, query), makes, earliest=earliest)
+
     nodes = []
     for name, (kind, query) in working.items():
-        nodes.append(Node(f"query {name}", partial(_create, kind, name, query), reader.reads(name, query), [name]))
+        nodes.append(node(f"query {name}", partial(_create, kind, name, query), query, [name], query))
     for name, table in catalogue.tables().items():
-        write = partial(_write_public, table, tables_folder)
-        nodes.append(Node(f"table {name}", write, reader.reads(name, table.query), [name]))
+        write = partial(write_public, table, tables_folder)
+        nodes.append(node(f"table {name}", write, table.query, [name], catalogue.sql_files("tables")[name]))
     finders = [
-        Node(f"finding {name}", partial(_report, name, query), reader.reads(name, query), [])
+        node(f"finding {name}", partial(_report, name, query), query, [], query)
         for name, query in catalogue.sql_files("findings").items()
     ]
     reporters = [node.name for node in (*python_nodes, *finders)]
-    return [*nodes, *finders, Node("findings", _collect_findings, [], [FINDINGS], after=reporters)]
+    return [*nodes, *finders, Node("findings", _collect_findings, [], [FINDINGS], reporters, Stage.AFTER)]

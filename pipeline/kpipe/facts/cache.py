@@ -4,6 +4,7 @@ A folder of facts is named after a hash of the file's content, the options that 
 the schema. Any change to one of those gives another name, and so a new reading.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -53,12 +54,13 @@ def relative_path(path: Path, run: Path) -> str:
 def find(path: Path, run: Path, known: Sequence[InputEntry], options: Options) -> InputEntry | None:
     """Return the manifest entry for a file whose facts the run already has, or None if the file must be read."""
     stat, relative = path.stat(), relative_path(path, run)
-    for entry in known:
+    content = functools.cache(lambda: digest(path))
+    for entry in sorted(known, key=lambda entry: entry["path"] != relative):
         if entry["size"] != stat.st_size:
             continue
         is_untouched = entry["path"] == relative and entry["modified_ns"] == stat.st_mtime_ns
         name = folder_name(entry["sha256"], options)
-        if (is_untouched or entry["sha256"] == digest(path)) and not Facts.damaged_file(run / "facts" / name):
+        if (is_untouched or entry["sha256"] == content()) and not Facts.damaged_file(run / "facts" / name):
             return {**entry, "path": relative, "modified_ns": stat.st_mtime_ns, "facts": name}
     return None
 
@@ -81,7 +83,7 @@ def load(
             raise KpipeError(
                 f"{damaged} is damaged, and {run / entry['path']}, which it was read from, is gone or changed"
             )
-        facts = loaded[entry["facts"]] = Facts.load(folder)
+        facts = loaded[entry["facts"]] = Facts.load(folder.absolute())
         if facts.version < FIRST_WITH_CALLS and facts.count("activities"):
             findings.append(finding("facts_outdated", input=label))
     return list(loaded.values())

@@ -78,6 +78,9 @@ class Facts:
     processes: list[Process] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
     def path(self, table: str) -> Path:
         """Return the file of one of the tables in facts/schema.py. It exists only if the input can fill the table."""
         return self.folder / f"{table}.parquet"
@@ -86,8 +89,10 @@ class Facts:
         """Return the number of rows in a table."""
         if not self.path(table).exists():
             return 0
-        with self.path(table).open("rb") as file:  # Arrow itself opens only paths that are UTF-8
-            return int(pq.read_metadata(file).num_rows)
+        if table not in self._counts:
+            with self.path(table).open("rb") as file:  # Arrow itself opens only paths that are UTF-8
+                self._counts[table] = int(pq.read_metadata(file).num_rows)
+        return self._counts[table]
 
     def save(self) -> None:
         """Write facts.json."""

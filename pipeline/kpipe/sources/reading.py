@@ -1,4 +1,4 @@
-"""Reads a run's inputs into facts, each by itself and several at a time."""
+"""Reads one of a run's inputs into facts, unless the run has them already."""
 
 import os
 import shutil
@@ -10,7 +10,6 @@ from pathlib import Path
 
 from kpipe.core.errors import KpipeError
 from kpipe.core.options import Options
-from kpipe.core.progress import Reporter
 from kpipe.facts import cache
 from kpipe.sources import registry
 from kpipe.store.manifest import InputEntry
@@ -21,7 +20,7 @@ class Task:
     """All that is needed to read one input, in this process or on a worker that shares the folders."""
 
     path: Path
-    known: Sequence[InputEntry]  # what earlier analyses of the run read
+    known: Sequence[InputEntry]  # what earlier analyses read from files that may be this one
     run: Path
     staging: Path
     options: Options
@@ -64,21 +63,9 @@ def attempt(task: Task) -> InputEntry | KpipeError:
     """Return an input's manifest entry, or why it cannot be read. Its facts are then in the run or
     its staging folder.
     """
+    if not task.path.exists():
+        raise KpipeError(f"{task.path} is not there for the worker that should read it. All must see the same folders.")
     try:
         return cache.find(task.path, task.run, task.known, task.options) or _read_anew(task)
     except KpipeError as error:
         return error
-
-
-def read_here(tasks: Sequence[Task], jobs: int, report: Reporter) -> list[InputEntry | KpipeError]:
-    """Attempt the tasks on this machine, `jobs` at a time."""
-    results: list[InputEntry | KpipeError] = []
-    with ThreadPoolExecutor(jobs) as pool:
-        futures = [pool.submit(attempt, task) for task in tasks]
-        try:
-            for task, future in zip(tasks, futures, strict=True):
-                report(f"reading {task.path.name} ({len(results) + 1} of {len(tasks)})")
-                results.append(future.result())
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return results

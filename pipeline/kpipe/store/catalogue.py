@@ -4,6 +4,7 @@ A public table's file has a comment that says what a row is, a CREATE TABLE with
 SELECT that gives its rows. DuckDB reads both statements; only the comments are read here.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -39,6 +40,12 @@ class Table:
     meaning: str
     columns: list[Column]
     query: str
+
+    @property
+    def order_by(self) -> str:
+        """The clause that ends the query and orders its rows, if there is one. It names only public columns."""
+        found = re.search(r"ORDER BY [^()]*$", self.query)
+        return found[0] if found else ""
 
 
 def _walk(folder: Traversable) -> Iterator[Traversable]:

@@ -7,7 +7,7 @@ slowest AS (
         CASE WHEN coalesce(sum(flops) FILTER (peak IS NULL), 0) < 0.001 * sum(flops)
             THEN 1e9 * max(flops / peak) END AS math_ns,
         1e9 * max(flops / coalesce(attainable, peak)) AS attainable_math_ns
-    FROM by_pipe CROSS JOIN _gpus LEFT JOIN (SELECT *, roof AS pipe FROM _ceilings) USING (gpu, pipe)
+    FROM by_pipe CROSS JOIN _part_gpus LEFT JOIN (SELECT *, roof AS pipe FROM _ceilings) USING (gpu, pipe)
     GROUP BY ALL
 )
 SELECT on_gpu(w.work_id, g.gpu) AS work_id, g.gpu, w.* EXCLUDE (work_id, pipe_flops), g.l2_bytes AS l2_size,
@@ -21,7 +21,7 @@ SELECT on_gpu(w.work_id, g.gpu) AS work_id, g.gpu, w.* EXCLUDE (work_id, pipe_fl
     1e9 * w.instructions / issue.peak AS issue_ns,
     CASE WHEN memory.attainable IS NOT NULL
         THEN greatest(attainable_math_ns, 1e9 * w.dram_bytes / memory.attainable) END AS attainable_ns
-FROM _work w CROSS JOIN _gpus g
+FROM _work w CROSS JOIN _part_gpus g
     LEFT JOIN slowest ON (slowest.gpu, slowest.work_id) = (g.gpu, w.work_id)
     LEFT JOIN _ceilings math ON (math.gpu, math.roof) = (g.gpu, slowest.pipe)
     LEFT JOIN _ceilings memory ON (memory.gpu, memory.roof) = (g.gpu, 'dram')

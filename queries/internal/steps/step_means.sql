@@ -8,8 +8,4 @@ WITH means AS (
         min(first_call_ns) AS first_call_ns, max(last_call_ns) AS last_call_ns, min(start_ns) AS steady_from_ns
     FROM _steps JOIN _step_energy USING (step_id) WHERE kind = 'steady' GROUP BY ALL
 )
-SELECT *, plain_ns AS plain_step_ns, method AS plain_step_method,
-    -- The profiler adds only idle time.
-    step_energy_j - coalesce(idle_j_per_ns, 0) * (step_ns - plain_ns) AS plain_step_energy_j,
-    row_number() OVER (PARTITION BY gpu ORDER BY steps * step_busy_ns DESC, process) = 1 AS leads_gpu
-FROM means LEFT JOIN _plain_steps USING (process, gpu)
+SELECT *, row_number() OVER (PARTITION BY gpu ORDER BY steps * step_busy_ns DESC, process) = 1 AS leads_gpu FROM means

@@ -47,4 +47,4 @@ SELECT *, all_ns AS kernel_ns, joules AS energy_j, if(is_whole, all_flops, NULL)
     if(is_whole, all_bytes, NULL) AS dram_bytes, if(is_whole, source, NULL) AS work_source,
     if(is_whole AND with_roof_ns >= 0.9 * with_work_ns, ratio(sol_ns, all_ns), NULL) AS efficiency,
     if(is_whole AND source = 'counters', ratio(all_bytes, least_bytes), NULL) AS traffic_ratio
-FROM judged JOIN called USING (operator_id) ORDER BY all_ns DESC, operator_id;
+FROM judged JOIN called USING (operator_id) ORDER BY kernel_ns DESC, operator_id;

@@ -1,4 +1,6 @@
 -- One row per rank and GPU that it ran kernels on.
+--
+-- Needs all ranks.
 CREATE TABLE ranks (
     rank INTEGER,               -- The launcher's rank, or else the ordinal of the process.
     gpu INTEGER,                -- The GPU.

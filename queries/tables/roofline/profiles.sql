@@ -1,4 +1,6 @@
 -- One row per launch that ncu measured.
+--
+-- Needs all ranks.
 CREATE TABLE profiles (
     profile_id BIGINT,  -- In the order that ncu measured them.
     kernel_id BIGINT,   -- Row of `kernels`.
@@ -16,5 +18,5 @@ CREATE TABLE profiles (
 SELECT profile_id, kernel_id, gpu, grid_x, grid_y, grid_z, block_x, block_y, block_z, ncu_ns AS duration_ns,
     coalesce(launches, 0) AS launches
 FROM _resolved_profiles JOIN _profile_work USING (profile_id)
-    LEFT JOIN (SELECT profile_id, count(*) AS launches FROM _events GROUP BY ALL) USING (profile_id)
+    LEFT JOIN (SELECT profile_id, sum(launches) AS launches FROM _profile_uses GROUP BY ALL) USING (profile_id)
 ORDER BY profile_id;

@@ -9,5 +9,15 @@ CREATE TABLE critical_path (
     step_ns DOUBLE    -- Its time in one step.
 );
 
-SELECT rank_of(p.process) AS rank, p.gpu, p.kind, kernel_id, p.phase_id, sum(ns) AS step_ns
-FROM _path_parts p LEFT JOIN _sampled_events USING (activity_id) GROUP BY ALL ORDER BY rank, p.gpu, step_ns DESC, kernel_id;
+WITH scaled AS (
+    SELECT process, gpu, kind, kernel_id, phase_id, ns * least(1, plain_step_ns / greatest(replayed_ns, 1)) AS ns
+    FROM _path_sums JOIN _plain_steps USING (process, gpu)
+),
+-- What the replayed steps lack of the mean step is a rare stall of the host.
+stalls AS (
+    SELECT process, gpu, 'host' AS kind, plain_step_ns - coalesce(sum(ns), 0) AS ns
+    FROM _plain_steps LEFT JOIN scaled USING (process, gpu) GROUP BY process, gpu, plain_step_ns
+)
+SELECT rank_of(process) AS rank, gpu, kind, kernel_id, phase_id, sum(ns) AS step_ns
+FROM (FROM scaled UNION ALL BY NAME FROM stalls) GROUP BY ALL HAVING step_ns > 1e-3
+ORDER BY rank, gpu, step_ns DESC, kernel_id;

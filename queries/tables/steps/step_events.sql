@@ -29,4 +29,4 @@ CREATE TABLE step_events (
 
 SELECT s.* EXCLUDE (process, activity_id), rank_of(s.process) AS rank, activity_id AS launch_id, stream, kernel_id, work_id,
     coalesce(in_graph, false) AS in_graph, transfer, bytes, pageable, energy_j
-FROM _step_events s LEFT JOIN _sampled_events USING (activity_id) ORDER BY rank, s.gpu, position;
+FROM _step_events s LEFT JOIN _sampled_events USING (activity_id) ORDER BY rank, gpu, position;

@@ -1,4 +1,6 @@
 -- One row per distinct kernel. Times are the trace's; with no trace, an nsys summary's or else ncu's.
+--
+-- Needs all ranks.
 CREATE TABLE kernels (
     kernel_id BIGINT,     -- Hash of the mangled name where that is known, else of the name; the same in every run.
     name VARCHAR,         -- Demangled, with template arguments.
@@ -25,10 +27,17 @@ CREATE TABLE kernels (
 );
 
 WITH durations AS (
-    SELECT kernel_id, duration_ns, 'nsys' AS time_source FROM _events WHERE kind = 'kernel'
+    SELECT kernel_id, duration_ns, launches AS times, 'nsys' AS time_source FROM _kernel_durations
     UNION ALL
-    SELECT kernel_id, duration_ns::BIGINT, 'ncu' FROM profiles
+    SELECT kernel_id, duration_ns::BIGINT, 1, 'ncu' FROM profiles
     WHERE NOT traced() AND NOT EXISTS (FROM _kernel_sums)
+),
+-- `reached` counts the launches that took this long or less.
+in_order AS (
+    SELECT *, sum(times) FILTER (duration_ns IS NOT NULL) OVER whole AS timed_launches,
+        sum(times * duration_ns) OVER whole / timed_launches AS mean,
+        sum(times) OVER (PARTITION BY kernel_id ORDER BY duration_ns) AS reached
+    FROM durations WINDOW whole AS (PARTITION BY kernel_id)
 ),
 in_a_step AS (
     SELECT kernel_id, sum(activities / divisor) AS step_launches, sum(duration_ns / divisor) AS step_ns,
@@ -38,11 +47,12 @@ in_a_step AS (
 ),
 timed AS (
     -- A launch that ncu could not time is taken to be as long as the others.
-    SELECT kernel_id, time_source, count(*) AS launches,
-        sum(duration_ns) * count(*) // count(duration_ns) AS total_ns, median(duration_ns) AS median_ns,
+    SELECT kernel_id, time_source, sum(times) AS launches,
+        sum(times * duration_ns) * sum(times) // timed_launches AS total_ns,
+        (min(duration_ns) FILTER (2 * reached >= timed_launches) + min(duration_ns) FILTER (2 * reached > timed_launches)) / 2 AS median_ns,
         min(duration_ns) AS min_ns, max(duration_ns) AS max_ns,
-        CASE WHEN count(duration_ns) = 1 THEN 0 ELSE stddev_samp(duration_ns) END AS stddev_ns
-    FROM durations GROUP BY ALL
+        sqrt(sum(times * (duration_ns - mean) ^ 2) / greatest(1, timed_launches - 1)) AS stddev_ns
+    FROM in_order GROUP BY kernel_id, time_source, timed_launches
     UNION ALL
     -- The medians and deviations of several summary rows cannot be combined.
     SELECT kernel_id, 'nsys_summary', sum(launches), sum(total_ns), if(count(*) = 1, min(median_ns), NULL),

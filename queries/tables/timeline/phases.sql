@@ -59,4 +59,4 @@ SELECT phase_id, if(has_parent, on_gpu(parent_path_id, gpu), NULL) AS parent_id,
     ratio(joules, items) AS energy_per_item_j,
     if(is_partly_counted, NULL, ratio(known_flops / 1e9, joules)) AS gflop_per_j, step_ns, step_busy_ns, step_energy_j
 FROM _phase_rows JOIN _phase_work USING (phase_id) JOIN _phase_energy USING (phase_id) LEFT JOIN in_a_step USING (phase_id)
-ORDER BY rank, gpu, path_id;
+ORDER BY rank, gpu, phase_id;

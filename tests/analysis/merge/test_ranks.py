@@ -1,35 +1,14 @@
-"""Jobs of several ranks: clocks, communication, and reading them on a Dask cluster."""
+"""Jobs of several ranks: clocks, communication, and analysing them on a Dask cluster."""
 
 import os
 import threading
 from pathlib import Path
 
-import numpy as np
 import pytest
 
+from jobs import assert_same_tables, job
 from support import analyze, findings, mapping, needs_package, value, wait_until
-from traces import EPOCH, MS, S, Trace, constant, power_log
-
-
-def job(ranks, slow=1, skews=None, with_phases=False):
-    """300 steps of 10 ms. A rank computes for 5 ms, the slow one for 8, and all leave the collective at 10 ms.
-
-    Rank 0 computes for 1 ms more during it. Each rank's trace begins 1 ms after that of the one before.
-    """
-    paths = []
-    for rank in range(ranks):
-        epoch = EPOCH + rank * MS + (skews or {}).get(rank, 0)
-        trace = Trace(gpus=[rank], host=f"node{rank // 2}", epoch=epoch, rank=rank)
-        for start in range(S - rank * MS, 4 * S - rank * MS, 10 * MS):
-            joins = trace.kernel("gemm", start, (8 if rank == slow else 5) * MS)
-            trace.kernel("ncclDevKernel_AllReduce", joins, start + 10 * MS - joins, stream=9)
-            if with_phases:
-                trace.range("step", start - 2, start + 10 * MS - 3)
-                trace.range("forward", start - 1, start + MS)
-            if rank == 0:
-                trace.kernel("add", start + 9 * MS, MS)
-        paths.append(trace.write(f"rank{rank}.sqlite"))
-    return paths
+from traces import MS, constant, power_log
 
 
 def test_hidden_exposed_and_waiting():
@@ -78,7 +57,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_tables():
         client.run(os.chdir, "/")
 
         def kill_one_midway():
-            wait_until(lambda: len(list(Path().glob("there/.staging-*/facts/*"))) >= 20)
+            wait_until(lambda: len(list(Path().glob("there/.staging-*/scratch/*"))) >= 3)  # both are in a part
             os.kill(workers.popitem()[1], 9)
 
         (killer := threading.Thread(target=kill_one_midway)).start()
@@ -87,11 +66,4 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_tables():
     here = analyze(paths, output="here")
     assert len(workers) == 1
     assert value(there, "SELECT rank FROM ranks WHERE is_straggler") == 40
-    for table in here.tables:
-        ours, theirs = (run.sql(f"FROM {table} ORDER BY ALL") for run in (there, here))
-        assert ours.schema == theirs.schema
-        for column in ours.columns:
-            if ours[column].dtype.is_float():
-                np.testing.assert_allclose(ours[column].to_numpy(), theirs[column].to_numpy(), rtol=1e-12, atol=1e-8)
-            else:
-                assert ours[column].to_list() == theirs[column].to_list()
+    assert_same_tables(there, here)

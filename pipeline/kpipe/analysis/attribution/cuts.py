@@ -7,7 +7,6 @@ import numpy as np
 
 from kpipe.analysis.attribution.paths import Forest, RangeKind
 from kpipe.core.arrays import NONE, Array, groups
-from kpipe.core.errors import CutError
 from kpipe.core.nesting import nearest
 
 
@@ -61,12 +60,6 @@ class Cut:
     def keep_between(self, first_ns: int, last_ns: int, start: Array) -> None:
         """Keep the activities that start between two times, and the ranges that reach into that time or hold one."""
         self.selected &= (start >= first_ns) & (start < last_ns)
-        if len(start) and not self.selected.any():
-            raise CutError(
-                "--start and --end leave no GPU activity: "
-                f"the trace has it from {start.min() / 1e9:.6f} s to {start.max() / 1e9:.6f} s",
-                ["start_ns", "end_ns"],
-            )
         is_needed = np.append((self._forest.end > first_ns) & (self._forest.start < last_ns), False)
         # The host runs ahead of the GPU, so a range can end before the work that it launched begins.
         spans = self._members.range_id[self.selected[self._members.activity_id]]

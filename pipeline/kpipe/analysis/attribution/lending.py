@@ -15,7 +15,6 @@ from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
 from kpipe.facts.schema import SHAPE_COLUMNS, SITE_COLUMNS
 
-_ENOUGH = 0.9  # with less of the kernel time matched, a finding says so
 _NEARLY_ALL, _MOSTLY = 0.98, 0.85
 _SHAPE = f"(hash({', '.join(SHAPE_COLUMNS)}, transfer, bytes) >> 1)::BIGINT"
 
@@ -32,7 +31,17 @@ class Loan:
     is_same_size: bool  # whether its operator's shapes are likely to hold
 
 
+@dataclass
+class LoanTotal:
+    """How much of the kernel time has a loan."""
+
+    lender: str
+    matched_ns: int
+    kernel_ns: int
+
+
 LOANS = Table("_loans", Loan)
+LOAN_TOTALS = Table("_loan_totals", LoanTotal)
 
 
 @cache
@@ -77,12 +86,13 @@ def _places(name: Array, shape: Array, sequence: _Sequence) -> tuple[Array, Arra
     return np.where(is_exact, place, by_name), is_exact, is_exact | is_same_size
 
 
-@node("lending names", reads=["_activities", lenders.LENT, KERNEL_NAMES, PROCESSES], makes=[LOANS])
+@node("lending names", reads=["_activities", lenders.LENT, KERNEL_NAMES, PROCESSES], makes=[LOANS, LOAN_TOTALS])
 def lend_names(context: Context) -> None:
     """Find for each activity the one in a framework's trace that holds the same place in the sequence of launches."""
     _, available = lenders.split(context.workspace.inputs)
     if not available:
         context.write(LOANS, [])
+        context.write(LOAN_TOTALS, [])
         return
     names = {kernel.kernel_id: kernel.mangled_name or kernel.name for kernel in context.read(KERNEL_NAMES)}
     ids, process, kernel, shape, kernel_ns = context.arrays(
@@ -104,7 +114,4 @@ def lend_names(context: Context) -> None:
         )
         matched_ns += int(kernel_ns[own[matched]].sum())
     context.write_arrays(LOANS, **dict(zip(LOANS.schema.names, np.concatenate(loans, axis=1), strict=True)))
-    if not matched_ns:
-        context.report("names_unmatched", input=available[0].label)
-    elif matched_ns < _ENOUGH * kernel_ns.sum():
-        context.report("names_partial", input=available[0].label, share=matched_ns / kernel_ns.sum())
+    context.write(LOAN_TOTALS, [LoanTotal(available[0].label, matched_ns, int(kernel_ns.sum()))])

@@ -12,10 +12,19 @@ import numpy as np
 from kpipe.analysis.activity_columns import CALL_NS, GPU, PROCESS, START_NS, TID
 from kpipe.analysis.attribution import range_tree
 from kpipe.analysis.attribution.cuts import Cut, SpanMembers
-from kpipe.analysis.attribution.paths import PATHS, Forest, RangeKind, RangePath, matching_paths, number_paths
+from kpipe.analysis.attribution.paths import (
+    PATHS,
+    Forest,
+    RangeKind,
+    RangePath,
+    matching_paths,
+    number_paths,
+    unmatched_range,
+)
 from kpipe.analysis.merge.gpus import GPUS
 from kpipe.analysis.merge.processes import PROCESSES, RunProcess
 from kpipe.core.arrays import EARLIEST_NS, LATEST_NS, NONE, Array, groups
+from kpipe.core.errors import CutError
 from kpipe.core.nesting import nearest
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import ACTIVITIES, Column, Table, node
@@ -143,13 +152,24 @@ class _Locator:
 def _apply_options(context: Context, cut: Cut, paths: list[RangePath], path_of: Array) -> None:
     options = context.options
     if options.ranges:
-        cut.keep_paths(matching_paths(paths, options.ranges), path_of)
+        chosen = []
+        for name in options.ranges:
+            if not (found := matching_paths(paths, name)):
+                context.refuse(f"--range {name}", unmatched_range(paths, name))
+            chosen += found
+        cut.keep_paths(chosen, path_of)
     if options.gpus:
         cut.selected &= np.isin(context.column(GPU), [gpu.gpu for gpu in context.read(GPUS) if gpu.chosen])
     if options.start_ns is not None or options.end_ns is not None:
         first_ns = EARLIEST_NS if options.start_ns is None else options.start_ns
         last_ns = LATEST_NS if options.end_ns is None else options.end_ns
-        cut.keep_between(first_ns, last_ns, context.column(START_NS))
+        start = context.column(START_NS)
+        cut.keep_between(first_ns, last_ns, start)
+        if len(start) and not cut.selected.any():
+            whose = "the first ranks have" if context.workspace.is_part else "the trace has"
+            span = f"{whose} it from {start.min() / 1e9:.6f} s to {start.max() / 1e9:.6f} s"
+            error = CutError(f"--start and --end leave no GPU activity: {span}", ["start_ns", "end_ns"])
+            context.refuse("--start", error)
 
 
 @node(

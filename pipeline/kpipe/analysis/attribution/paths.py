@@ -107,19 +107,18 @@ def number_paths(
     return paths, own_path[phase]
 
 
-def matching_paths(paths: Sequence[RangePath], wanted: Sequence[str]) -> list[int]:
+def matching_paths(paths: Sequence[RangePath], name: str) -> list[int]:
     """Return the paths that --range names: by name in any domain, by domain:name, or by the end of a path."""
-    chosen = []
-    for name in wanted:
-        found = [
-            path.path_id
-            for path in paths
-            if name in (path.name, f"{path.domain}:{path.name}") or f"/{path.path}".endswith(f"/{name}")
-        ]
-        if not found:
-            known = list(dict.fromkeys(shortened(path.name) for path in paths))
-            near = difflib.get_close_matches(name, known, n=_MOST_SUGGESTED, cutoff=0)
-            hint = f"The nearest are {', '.join(map(repr, near))}." if near else "It has no NVTX ranges at all."
-            raise CutError(f"--range {name!r} names no range in the trace. {hint}", ["ranges"])
-        chosen += found
-    return chosen
+    return [
+        path.path_id
+        for path in paths
+        if name in (path.name, f"{path.domain}:{path.name}") or f"/{path.path}".endswith(f"/{name}")
+    ]
+
+
+def unmatched_range(paths: Sequence[RangePath], name: str) -> CutError:
+    """Return the error for a --range that names none of the paths."""
+    known = list(dict.fromkeys(shortened(path.name) for path in paths))
+    near = difflib.get_close_matches(name, known, n=_MOST_SUGGESTED, cutoff=0)
+    hint = f"The nearest are {', '.join(map(repr, near))}." if near else "It has no NVTX ranges at all."
+    return CutError(f"--range {name!r} names no range in the trace. {hint}", ["ranges"])

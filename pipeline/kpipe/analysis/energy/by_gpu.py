@@ -13,8 +13,9 @@ from kpipe.analysis.energy import alignment, closure, constants, fit, power_mode
 from kpipe.analysis.energy.observation import observe
 from kpipe.analysis.energy.sensor import Response, Series
 from kpipe.analysis.energy.signals import logged_limit_w, read_signals, sustained_above_limit_w
-from kpipe.analysis.merge.gpus import GPUS, RunGpu
+from kpipe.analysis.merge.gpus import RunGpu
 from kpipe.analysis.merge.inputs import INPUTS
+from kpipe.analysis.merge.parts import PART_GPUS
 from kpipe.analysis.merge.power_clock import READINGS
 from kpipe.analysis.roofline.ceilings import calibration_for
 from kpipe.analysis.steps.finding import STEADY
@@ -259,14 +260,14 @@ def _put_columns(context: Context, gpus: Sequence[_Divided]) -> None:
 
 @node(
     "energy fit",
-    reads=[GPU, GPUS, INPUTS, LABELS, KERNEL_ID, SELECTED, STEADY, READINGS, "_process_spans", *priors.READS],
+    reads=[GPU, PART_GPUS, INPUTS, LABELS, KERNEL_ID, SELECTED, STEADY, READINGS, "_process_spans", *priors.READS],
     makes=[ENERGY_J, IDLE_BEFORE_J, LOW_FACTOR, HIGH_FACTOR, METHOD, GPU_ENERGY],
 )
 def divide_energy(context: Context) -> None:
     """Go through the GPUs that have power readings."""
     picks = activities_by_gpu(context)
     rows, divided = [], []
-    for gpu in context.read(GPUS):
+    for gpu in context.read(PART_GPUS):
         signals = _within_limit(context, gpu.gpu) if gpu.chosen else []
         if not signals:
             continue

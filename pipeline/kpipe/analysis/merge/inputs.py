@@ -1,14 +1,13 @@
-"""Joins the facts of all inputs into one run, with one clock and one numbering of GPUs, processes and profiles.
-
-Each fact table becomes a view over all inputs, with an underscore before its name. Nothing is copied.
-"""
+"""Joins the facts of all inputs into one run, with one clock and one numbering of GPUs, processes and profiles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kpipe.analysis.merge import clocks, gpus, lenders
+from kpipe.analysis.merge.parts import FACTS_OF_A_PART
+from kpipe.analysis.merge.placement import PLACEMENTS, Placed, Placement, create_view, lookup
 from kpipe.analysis.merge.processes import PROCESSES, number_processes
-from kpipe.analysis.merge.stored_facts import relation
+from kpipe.analysis.merge.stored_facts import kernel_names, relation
 from kpipe.core.arrays import EARLIEST_NS, LATEST_NS, groups
 from kpipe.core.kernel_names import is_collective, plain
 from kpipe.engine.context import Context
@@ -16,11 +15,8 @@ from kpipe.engine.declarations import Table, node
 from kpipe.facts.model import Facts, InputKind, PowerClock
 from kpipe.facts.schema import TABLES
 
-_TIMES = {"start_ns", "end_ns", "call_ns", "call_end_ns", "capture_ns", "time_ns"}
-# These tables get an id that numbers the rows of all inputs from 0.
-_ID_COLUMNS = {"activities": "activity_id", "ranges": "range_id", "profiles": "profile_id", "benchmarks": "position"}
+_FACTS_OF_THE_JOB = [table for table in TABLES if table not in (*FACTS_OF_A_PART, "names")]
 _MACROS = ["on_gpu()", "rank_of()", "pid_of()", "traced()", "is_cut()", "cut_start_ns()", "cut_end_ns()"]
-_MACROS += ["items_in_a_step()", "price_per_gpu_hour()", "price_per_kwh()"]
 
 
 @dataclass
@@ -73,8 +69,8 @@ def _without_repeats(context: Context, inputs: Sequence[Facts]) -> list[Facts]:
 
 def _collective_ends(context: Context, facts: Facts) -> clocks.Ends:
     """Return when each collective kernel's launches ended, on the trace's first process and GPU that has any."""
-    kernels = context.tuples(f"SELECT kernel_id, name FROM {relation(facts, 'names')}")
-    collectives = tuple(kernel_id for kernel_id, name in kernels if is_collective(name, context.options.categories))
+    categories = context.options.categories
+    collectives = tuple(kernel_id for kernel_id, name, *_ in kernel_names(facts) if is_collective(name, categories))
     if not collectives:
         return {}
     kernel, end = context.arrays(
@@ -84,103 +80,55 @@ def _collective_ends(context: Context, facts: Facts) -> clocks.Ends:
     return {kernel_id: end[launches] for kernel_id, launches in groups(kernel).items()}
 
 
-def _lookup(values: Sequence[int | None], index: str) -> str:
-    """Return SQL for values[index]. A single value becomes a constant, which queries fold away."""
-    items = ["NULL" if value is None else str(value) for value in values or [None]]
-    if len(items) == 1:
-        return f"{items[0]}::INT"
-    return f"([{', '.join(items)}]::INT[])[{index} + 1]"
-
-
-@dataclass
-class _Placement:
-    """Where one input's own numbers and times lie in the run."""
-
-    facts: Facts | None = None
-    number: int = 0
-    shift_ns: int = 0
-    first_process: int = 0
-    first_profile: int = 0
-    gpu_numbers: Sequence[int | None] = ()  # for each of its GPUs; None for one that is no part of the run
-    kernel_ids: dict[int, int] = field(default_factory=dict)  # for those that another input knows by their mangled name
-
-    def select(self, table: str, rows_before: int) -> str:
-        """Return a query for one of its fact tables in the run's terms."""
-        select_list = [f"{self.number} AS input"]
-        if table in _ID_COLUMNS:
-            select_list.append(f"position + {rows_before} AS {_ID_COLUMNS[table]}")
-        for name in TABLES[table].arrow.names:
-            if name == "gpu":
-                select_list.append(f"{_lookup(self.gpu_numbers, 'gpu')} AS gpu")
-            elif name == "process":
-                select_list.append(f"process + {self.first_process} AS process")
-            elif name == "kernel_id" and self.kernel_ids:
-                cases = " ".join(f"WHEN {own} THEN {shared}" for own, shared in self.kernel_ids.items())
-                select_list.append(f"CASE kernel_id {cases} ELSE kernel_id END AS kernel_id")
-            elif name == "profile":
-                select_list.append(f"profile::BIGINT + {self.first_profile} AS profile_id")
-            elif name in _TIMES and table != "power":  # a power log has a clock of its own
-                select_list.append(f"{name} + {self.shift_ns} AS {name}")
-            else:
-                select_list.append(name)
-        return f"SELECT {', '.join(select_list)} FROM {relation(self.facts, table)}"
-
-
-def _place(inputs: Sequence[Facts], shifts_ns: Sequence[int], run_gpus: Sequence[gpus.PhysicalGpu]) -> list[_Placement]:
+def _place(inputs: Sequence[Facts], shifts_ns: Sequence[int], run_gpus: Sequence[gpus.PhysicalGpu]) -> list[Placed]:
     numbers = {sighting: number for number, gpu in enumerate(run_gpus) for sighting in gpu.sightings}
-    placements, processes, profiles = [], 0, 0
+    placed, activities, processes, profiles = [], 0, 0, 0
     for number, facts in enumerate(inputs):
-        gpu_numbers = [numbers.get((number, index)) for index in range(len(facts.gpus))]
-        placements.append(_Placement(facts, number, shifts_ns[number], processes, profiles, gpu_numbers))
+        placement = Placement(
+            input=number,
+            facts=facts.folder.name,
+            is_trace=facts.kind == "trace",
+            has_power=facts.count("power") > 0,
+            shift_ns=shifts_ns[number],
+            first_activity=activities,
+            first_process=processes,
+            first_profile=profiles,
+            gpus=[numbers.get((number, index)) for index in range(len(facts.gpus))],
+        )
+        placed.append((placement, facts))
+        activities += facts.count("activities")
         processes += len(facts.processes)
         profiles += facts.count("profiles")
-    return placements
+    return placed
 
 
-def _share_kernel_ids(context: Context, placements: Sequence[_Placement]) -> None:
+def _share_kernel_ids(placed: Sequence[Placed]) -> None:
     """Give the kernels of nsys's CSV, which has no mangled names, the ids that they have in a trace that does."""
-    timed = [each for each in placements if each.facts and each.facts.kind in ("trace", "summary")]
+    timed = [(placement, facts) for placement, facts in placed if facts.kind in ("trace", "summary")]
     if len(timed) < 2:
         return
-    names = [
-        context.tuples(f"SELECT kernel_id, name, mangled_name FROM {relation(each.facts, 'names')}") for each in timed
-    ]
-    with_mangled = {row for rows in names for row in rows if row[2]}
-    by_spelling = {plain(name): kernel_id for kernel_id, name, _ in sorted(with_mangled)}
-    for placement, rows in zip(timed, names, strict=True):
-        without = [(kernel_id, plain(name)) for kernel_id, name, mangled in rows if not mangled]
-        placement.kernel_ids = {kernel_id: by_spelling[name] for kernel_id, name in without if name in by_spelling}
-
-
-def _create_union(context: Context, table: str, placements: Sequence[_Placement]) -> None:
-    selects, rows_before = [], 0
-    for placement in placements:
-        rows = placement.facts.count(table) if placement.facts else 0
-        if rows:
-            selects.append(placement.select(table, rows_before))
-            rows_before += rows
-    context.create_view(f"_{table}", " UNION ALL ".join(selects) or _Placement().select(table, 0))
+    with_mangled, without = {}, []
+    for placement, facts in timed:
+        for kernel_id, name, _, mangled_name in kernel_names(facts):
+            if mangled_name:
+                with_mangled[kernel_id] = name
+            else:
+                without.append((placement, kernel_id, name))
+    by_spelling = {plain(name): kernel_id for kernel_id, name in sorted(with_mangled.items())}
+    for placement, kernel_id, name in without:
+        if by_spelling and plain(name) in by_spelling:
+            placement.kernel_ids[kernel_id] = by_spelling[plain(name)]
 
 
 @node(
     "merging the inputs",
     reads=[],
-    makes=[
-        INPUTS,
-        gpus.GPUS,
-        PROCESSES,
-        lenders.LENT,
-        lenders.LENT_WAITS,
-        *(f"_{table}" for table in TABLES),
-        *_MACROS,
-    ],
+    makes=[INPUTS, gpus.GPUS, PROCESSES, PLACEMENTS, *(f"_{table}" for table in _FACTS_OF_THE_JOB), *_MACROS],
 )
 def merge_inputs(context: Context) -> None:
-    """Make the views over all inputs, the tables of inputs, GPUs and processes, and the macros that look into those."""
+    """Make the tables of inputs, GPUs and processes, the macros that look into those, and the views of the counters."""
     options, findings = context.options, context.workspace.findings
-    inputs, lending = lenders.split(context.workspace.inputs)
-    lenders.create_views(context, lending)
-    inputs = _without_repeats(context, inputs)
+    inputs = _without_repeats(context, lenders.split(context.workspace.inputs)[0])
     for facts in inputs:
         findings.extend(facts.findings)
 
@@ -197,20 +145,27 @@ def merge_inputs(context: Context) -> None:
     processes = number_processes(context, inputs, shifts_ns)
     context.write(PROCESSES, processes)
 
-    placements = _place(inputs, shifts_ns, run_gpus)
-    _share_kernel_ids(context, placements)
-    for table in TABLES:
-        _create_union(context, table, placements)
+    placed = _place(inputs, shifts_ns, run_gpus)
+    _share_kernel_ids(placed)
+    context.write(PLACEMENTS, [placement for placement, _ in placed])
+    for table in _FACTS_OF_THE_JOB:
+        create_view(context, table, placed)
 
     # A phase or an amount of work has a row for each GPU, and on_gpu gives each of those rows an id of its own.
     context.create_macro("on_gpu(id, gpu)", f"id::BIGINT * {max(1, len(run_gpus))} + coalesce(gpu, 0)")
-    context.create_macro("rank_of(process)", _lookup([process.rank for process in processes], "process"))
-    context.create_macro("pid_of(process)", _lookup([process.pid for process in processes], "process"))
+    context.create_macro("rank_of(process)", lookup([process.rank for process in processes], "process"))
+    context.create_macro("pid_of(process)", lookup([process.pid for process in processes], "process"))
     context.create_macro("traced()", any(facts.count("activities") for facts in inputs))
     is_cut = options.ranges or options.gpus or options.start_ns is not None or options.end_ns is not None
     context.create_macro("is_cut()", bool(is_cut))
     context.create_macro("cut_start_ns()", EARLIEST_NS if options.start_ns is None else options.start_ns)
     context.create_macro("cut_end_ns()", LATEST_NS if options.end_ns is None else options.end_ns)
+
+
+@node("items and prices", reads=[], makes=["items_in_a_step()", "price_per_gpu_hour()", "price_per_kwh()"])
+def define_items_and_prices(context: Context) -> None:
+    """Make the macros through which queries see those options."""
+    options = context.options
     context.create_macro("items_in_a_step()", f"{options.items or 'NULL'}::DOUBLE")
     context.create_macro("price_per_gpu_hour()", f"{options.price_per_gpu_hour or 'NULL'}::DOUBLE")
     context.create_macro("price_per_kwh()", f"{options.price_per_kwh or 'NULL'}::DOUBLE")

@@ -4,13 +4,14 @@ Where both tools give the mangled name, the kernel has one id already. Otherwise
 loosely, and if that leaves several kernels, the launch's grid and block may leave one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from kpipe.analysis.merge.inputs import INPUTS
+from kpipe.analysis.merge.placement import PLACEMENTS, placed_inputs, select
+from kpipe.analysis.merge.stored_facts import kernel_names
 from kpipe.core.kernel_names import demangle, loose
 from kpipe.engine.context import Context
-from kpipe.engine.declarations import ACTIVITIES, Table, node
+from kpipe.engine.declarations import Table, node
 from kpipe.facts.schema import SHAPE_COLUMNS
 
 
@@ -32,21 +33,29 @@ class Alias:
     traced_id: int
 
 
+@dataclass
+class _Shape:
+    kernel_id: int
+    grid_x: int | None
+    grid_y: int | None
+    grid_z: int | None
+    block_x: int | None
+    block_y: int | None
+    block_z: int | None
+
+
 KERNEL_NAMES = Table("_kernel_names", KernelName)
 ALIASES = Table("_aliases", Alias)
+_CANDIDATE_SHAPES = Table("_candidate_shapes", _Shape)
 RESOLVED_PROFILES = "_resolved_profiles"  # as _profiles, with the trace's kernel_id wherever one is found
 
 _SAME_SHAPE = " AND ".join(f"coalesce(p.{column} = s.{column}, true)" for column in SHAPE_COLUMNS)
 _RESOLVE = f"""
 WITH ambiguous AS (FROM _aliases QUALIFY count(*) OVER (PARTITION BY kernel_id) > 1),
-traced_shapes AS (
-    SELECT DISTINCT kernel_id, {", ".join(SHAPE_COLUMNS)} FROM _activities
-    WHERE kernel_id IN (SELECT traced_id FROM ambiguous)
-),
 resolved AS (
     SELECT profile_id, min(traced_id) AS traced_id FROM _profiles p JOIN _aliases a USING (kernel_id)
     WHERE a.kernel_id NOT IN (SELECT kernel_id FROM ambiguous)
-        OR EXISTS (FROM traced_shapes s WHERE s.kernel_id = a.traced_id AND {_SAME_SHAPE})
+        OR EXISTS (FROM _candidate_shapes s WHERE s.kernel_id = a.traced_id AND {_SAME_SHAPE})
     GROUP BY ALL HAVING count(*) = 1
 )
 SELECT * EXCLUDE (traced_id) REPLACE (coalesce(traced_id, kernel_id) AS kernel_id)
@@ -67,21 +76,34 @@ def _aliases(traced: dict[int, KernelName], profiled: dict[int, KernelName]) -> 
     return [Alias(kernel.kernel_id, traced_id) for kernel in unknown for traced_id in by_spelling[loose(kernel.name)]]
 
 
+def _find_candidate_shapes(context: Context, aliases: list[Alias]) -> None:
+    """List the grids and blocks that the trace has of the kernels among which a name does not decide."""
+    candidates = Counter(alias.kernel_id for alias in aliases)
+    wanted = tuple(alias.traced_id for alias in aliases if candidates[alias.kernel_id] > 1)
+    shapes = set()
+    for placement, facts in placed_inputs(context) if wanted else ():
+        activities = f"({select(placement, facts, 'activities')}) WHERE kernel_id IN {wanted}"
+        shapes.update(context.tuples(f"SELECT DISTINCT kernel_id, {', '.join(SHAPE_COLUMNS)} FROM {activities}"))
+    context.write(_CANDIDATE_SHAPES, [_Shape(*shape) for shape in shapes])
+
+
 @node(
     "kernel names",
-    reads=[INPUTS, "_names", "_profiles", ACTIVITIES],
-    makes=[KERNEL_NAMES, ALIASES, RESOLVED_PROFILES],
+    reads=[PLACEMENTS, "_profiles"],
+    makes=[KERNEL_NAMES, ALIASES, _CANDIDATE_SHAPES, RESOLVED_PROFILES],
 )
 def reconcile_kernels(context: Context) -> None:
     """List each kernel once, and give every profile the id that its kernel has in the trace."""
-    inputs = context.read(INPUTS)
     traced: dict[int, KernelName] = {}
     profiled: dict[int, KernelName] = {}
-    for number, *spellings in context.tuples("SELECT input, kernel_id, name, short_name, mangled_name FROM _names"):
-        kernel = KernelName(*spellings)
-        known = profiled if inputs[number].kind == "counters" else traced
-        if kernel.kernel_id not in known or (kernel.mangled_name and not known[kernel.kernel_id].mangled_name):
-            known[kernel.kernel_id] = kernel
+    for placement, facts in placed_inputs(context):
+        known = profiled if facts.kind == "counters" else traced
+        for own_id, name, short_name, mangled_name in kernel_names(facts):
+            kernel_id = placement.kernel_ids.get(own_id, own_id)
+            if kernel_id not in known or (mangled_name and not known[kernel_id].mangled_name):
+                known[kernel_id] = KernelName(kernel_id, name, short_name, mangled_name)
     context.write(KERNEL_NAMES, list((profiled | traced).values()))
-    context.write(ALIASES, _aliases(traced, profiled))
+    aliases = _aliases(traced, profiled)
+    context.write(ALIASES, aliases)
+    _find_candidate_shapes(context, aliases)
     context.create_table(RESOLVED_PROFILES, _RESOLVE)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from kpipe.analysis.merge.gpus import GPUS
 from kpipe.analysis.merge.inputs import INPUTS, RunInput
+from kpipe.analysis.merge.parts import PART_GPUS
 from kpipe.core import database
 from kpipe.core.arrays import Array, groups
 from kpipe.engine.context import Context
@@ -172,7 +173,7 @@ def _origin(context: Context, log: RunInput, trace: RunInput | None, first_ns: i
     return None
 
 
-@node("power alignment", reads=["_power", INPUTS, GPUS], makes=[READINGS])
+@node("power alignment", reads=["_power", INPUTS, GPUS, PART_GPUS], makes=[READINGS])
 def align_power(context: Context) -> None:
     """Repair each log's clock and move it to the run's. A log that cannot be placed is left out."""
     names = [name for (name,) in context.tuples("SELECT DISTINCT signal FROM _power ORDER BY 1")]
@@ -204,6 +205,7 @@ def align_power(context: Context) -> None:
         origin = _origin(context, log, trace, first_ns if trace else earliest.setdefault(log.power_clock, first_ns))
         is_placed[rows] = origin is not None
         time[rows] -= origin or 0
+    is_placed &= np.isin(gpu, [each.gpu for each in context.read(PART_GPUS)])
     context.write_arrays(
         READINGS,
         input=source[is_placed],

@@ -1,4 +1,4 @@
-"""Reads an input's fact tables in SQL, whichever release stored them."""
+"""Reads an input's fact tables, whichever release stored them."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +15,14 @@ _SQL_TYPES = {
     pa.string(): "VARCHAR",
     pa.bool_(): "BOOLEAN",
 }
+
+
+def kernel_names(facts: Facts) -> list[tuple[int, str, str, str | None]]:
+    """Return the id, the name, the short name and the mangled name of each of an input's kernels."""
+    if not facts.count("names"):
+        return []
+    with facts.path("names").open("rb") as file:
+        return list(zip(*pq.ParquetFile(file).read(TABLES["names"].arrow.names).to_pydict().values(), strict=True))
 
 
 def relation(facts: Facts | None, table: str) -> str:

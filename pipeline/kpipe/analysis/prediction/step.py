@@ -32,9 +32,25 @@ _HOST_WITHOUT_PROFILER = 0.3  # at least this much of the host's time is left wi
 # streaming over memory.
 _FULL_POWER_OF_PRODUCT, _FULL_POWER = 0.85, 0.55
 TABLES = ["step_events", "summary", "gpus", "kernels", "launches", "modules", "phases"]
+# Replaying every rank of a large job would take minutes. Of more than eight, only those that could set the pace are
+# replayed. Among ranks that launch the same kernels, those are the first by critical path, GPU time and host time.
 _EVENTS = """
+WITH loads AS (
+    SELECT rank, gpu, bit_xor(DISTINCT kernel_id) AS program, count(DISTINCT step_id) AS sampled,
+        sum(own_ns - tracing_ns) FILTER (critical) / greatest(1, sampled - 1) AS path_ns,
+        sum(own_ns) FILTER (kind IN ('kernel', 'transfer', 'graph')) / sampled AS gpu_ns,
+        sum(own_ns - tracing_ns) FILTER (kind IN ('host', 'launch')) / sampled AS host_ns
+    FROM step_events GROUP BY rank, gpu
+),
+pacers AS (
+    FROM loads QUALIFY count(*) OVER () <= 8
+        OR row_number() OVER (PARTITION BY program ORDER BY path_ns DESC, rank, gpu) = 1
+        OR row_number() OVER (PARTITION BY program ORDER BY gpu_ns DESC, rank, gpu) = 1
+        OR row_number() OVER (PARTITION BY program ORDER BY host_ns DESC, rank, gpu) = 1
+    ORDER BY path_ns DESC, rank, gpu LIMIT 32
+)
 SELECT e.*, launch_id AS activity_id, operator_id, module_id, location, class_name, name, category, is_library
-FROM step_events e LEFT JOIN (
+FROM step_events e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
     SELECT launch_id, operator_id, module_id, location FROM launches
     WHERE operator_id IS NOT NULL OR module_id IS NOT NULL OR location IS NOT NULL
 ) USING (launch_id)

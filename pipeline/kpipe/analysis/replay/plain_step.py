@@ -2,7 +2,7 @@
 
 The sampled steps are replayed twice, with the cost of tracing and without. The difference is taken off the mean of
 all steady steps, so an error that both replays share does not reach the result. Where the operator pass has timed
-the step, its figure is taken instead.
+the step, its figure is taken instead. queries/internal/steps/plain_steps.sql does that, since it takes all ranks.
 """
 
 from collections import defaultdict
@@ -31,13 +31,17 @@ class StepEvent(Event):
 
 
 @dataclass
-class PlainStep:
-    """A steady step of one process on one GPU, with no profiler."""
+class ReplayedStep:
+    """The steady step of one process on one GPU: as traced, as replayed in both ways, and as measured."""
 
     process: int
     gpu: int
-    plain_ns: float
-    method: str
+    step_ns: float
+    with_tracing_ns: float
+    replayed_ns: float
+    measured_ns: float | None
+    is_coupled: bool  # whether it waits for other ranks
+    knows_cost_of_tracing: bool
 
 
 @dataclass
@@ -53,7 +57,7 @@ class PathPart:
 
 
 STEP_EVENTS = Table("_step_events", StepEvent)
-PLAIN_STEPS = Table("_plain_steps", PlainStep)
+REPLAYED_STEPS = Table("_replayed_steps", ReplayedStep)
 PATH_PARTS = Table("_path_parts", PathPart)
 
 
@@ -66,14 +70,11 @@ def _events(context: Context, sampled: sample.Sample) -> list[Event]:
     return dependencies.build(sampled, context.read(PROCESSES)[steps.process], phases)
 
 
-def _path(steps: sample.SampledSteps, replay: Replay, plain_ns: float) -> list[PathPart]:
-    """Return the parts, which sum to `plain_ns`. What the sampled steps lack of that is a rare stall of the host."""
+def _path(steps: sample.SampledSteps, path: list[tuple[str, Event, float]]) -> list[PathPart]:
     parts: dict[tuple[str, int | None, int | None], float] = defaultdict(float)
-    scale = min(1, plain_ns / max(replay.step_ns, 1))
-    for kind, event, ns in replay.critical_path():
-        parts[kind, event.activity_id if kind == "kernel" else None, event.phase_id] += scale * ns
-    parts["host", None, None] += plain_ns - sum(parts.values())
-    return [PathPart(steps.process, steps.gpu, *key, ns) for key, ns in parts.items() if ns > 1e-3]
+    for kind, event, ns in path:
+        parts[kind, event.activity_id if kind == "kernel" else None, event.phase_id] += ns
+    return [PathPart(steps.process, steps.gpu, *key, ns) for key, ns in parts.items()]
 
 
 def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> bool:
@@ -87,32 +88,30 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
 @node(
     "replay",
     reads=[*sample.READS, *host_phases.READS, PROCESSES, MEASURED, "_steps"],
-    makes=[sample.SAMPLES, sample.SAMPLED_EVENTS, STEP_EVENTS, PLAIN_STEPS, PATH_PARTS],
+    makes=[sample.SAMPLES, sample.SAMPLED_EVENTS, STEP_EVENTS, REPLAYED_STEPS, PATH_PARTS],
 )
 def replay_steps(context: Context) -> None:
     """Replay the sample of each process and GPU."""
     measured_ns = {each.process: each.step_ns for each in context.read(MEASURED) if each.step_ns}
-    samples = sample.read(context)
-    graphs = [_events(context, each) for each in samples]
-    traced_ns = [Replay(events, with_tracing=True).step_ns for events in graphs]
-    replays = [Replay(events) for events in graphs]
-    # Ranks that communicate go at the pace of the slowest.
-    coupled = [n for n, each in enumerate(samples) if any(activity.peer_wait_ns for activity in each.activities)]
-    together_ns = max((traced_ns[n] for n in coupled), default=0) - max(
-        (replays[n].step_ns for n in coupled), default=0
-    )
-
-    rows, plain, parts = [], [], []
-    for number, (each, replay) in enumerate(zip(samples, replays, strict=True)):
-        steps = each.steps
-        tracing_ns = together_ns if number in coupled else traced_ns[number] - replay.step_ns
-        plain_ns = max(steps.step_ns - tracing_ns, min(steps.step_ns, replay.step_ns))
-        plain_ns = measured_ns.get(steps.process, plain_ns)
-        if steps.process in measured_ns or _cost_of_tracing_is_known(context, steps):
-            method = "measured" if steps.process in measured_ns else "corrected"
-            plain.append(PlainStep(steps.process, steps.gpu, plain_ns, method))
-            parts += _path(steps, replay, plain_ns)
-        critical = {id(event) for _, event, _ in replay.critical_path()}
+    rows, replayed, parts = [], [], []
+    for each in sample.read(context):
+        steps, events = each.steps, _events(context, each)
+        replay = Replay(events)
+        replayed.append(
+            ReplayedStep(
+                process=steps.process,
+                gpu=steps.gpu,
+                step_ns=steps.step_ns,
+                with_tracing_ns=Replay(events, with_tracing=True).step_ns,
+                replayed_ns=replay.step_ns,
+                measured_ns=measured_ns.get(steps.process),
+                is_coupled=any(activity.peer_wait_ns for activity in each.activities),
+                knows_cost_of_tracing=_cost_of_tracing_is_known(context, steps),
+            )
+        )
+        path = list(replay.critical_path())
+        parts += _path(steps, path)
+        critical = {id(event) for _, event, _ in path}
         rows += [
             StepEvent(
                 **vars(event), process=steps.process, gpu=steps.gpu, position=position, critical=id(event) in critical
@@ -120,5 +119,5 @@ def replay_steps(context: Context) -> None:
             for position, event in enumerate(replay.events)
         ]
     context.write(STEP_EVENTS, rows)
-    context.write(PLAIN_STEPS, plain)
+    context.write(REPLAYED_STEPS, replayed)
     context.write(PATH_PARTS, parts)

@@ -7,7 +7,7 @@ clock.
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kpipe.analysis.merge.gpus import GPUS, RunGpu
 from kpipe.analysis.merge.kernels import RESOLVED_PROFILES
@@ -105,9 +105,13 @@ def find_ceilings(context: Context) -> None:
     gpus, metrics = context.read(GPUS), read_metrics(context)
     profiled_on = context.tuples(f"SELECT profile_id, gpu FROM {RESOLVED_PROFILES} WHERE gpu IS NOT NULL")
     rows: list[Ceiling] = []
+    of_alike: dict[object, list[Ceiling]] = {}
     for gpu in gpus:
-        profiles = [metrics[profile] for profile, other in profiled_on if gpus[other].model == gpu.model]
-        by_roof = {ceiling.roof: ceiling for ceiling in [*_from_datasheet(gpu), *_peaks(gpu, profiles)]}
+        alike = gpu.model, gpu.chip, gpu.max_clock_hz, gpu.dram_bytes_per_s, gpu.l2_bytes
+        if alike not in of_alike:
+            profiles = [metrics[profile] for profile, other in profiled_on if gpus[other].model == gpu.model]
+            of_alike[alike] = [*_from_datasheet(gpu), *_peaks(gpu, profiles)]
+        by_roof = {ceiling.roof: replace(ceiling, gpu=gpu.gpu) for ceiling in of_alike[alike]}
         by_roof |= {roof: Ceiling(gpu.gpu, roof, peak, "override") for roof, peak in context.options.peaks.items()}
         calibration = calibration_for(gpu, context.options.calibrations)
         if calibration:

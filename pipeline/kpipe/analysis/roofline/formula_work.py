@@ -19,7 +19,7 @@ from kpipe.analysis.roofline.ncu_metrics import Work
 from kpipe.core import dtypes
 from kpipe.core.arrays import Array, groups
 from kpipe.engine.context import Context
-from kpipe.engine.declarations import Resource, Table
+from kpipe.engine.declarations import Resource, Stage, Table, node
 
 # Each of a streaming operator's kernels passes over memory, so one of them stands for all only if it dwarfs the rest.
 _MAIN_STREAMING_SHARE = 0.85
@@ -137,5 +137,12 @@ def claims(context: Context) -> Iterator[Claim]:
                 needs[site.site_id] = SiteNeed(site.site_id, need.bytes)
                 yield from _claims(site.operator, need, ids[positions], names, times)
     context.write(NEEDS, list(needs.values()))
-    if unused := context.options.formulas.keys() - {site.operator for site in sites.values()}:
-        context.report("formula_unused", operators=", ".join(sorted(unused)))
+
+
+@node("unused formulas", reads=["operators"], makes=[], earliest=Stage.AFTER)
+def report_unused_formulas(context: Context) -> None:
+    """Name the operators that the user gave a formula for, and whose inputs no rank's trace records."""
+    if context.options.formulas:
+        recorded = {name for (name,) in context.tuples("SELECT DISTINCT name FROM operators WHERE dtypes IS NOT NULL")}
+        if unused := context.options.formulas.keys() - recorded:
+            context.report("formula_unused", operators=", ".join(sorted(unused)))

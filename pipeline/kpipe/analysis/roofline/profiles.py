@@ -49,6 +49,8 @@ class ProfileWork:
     profile_id: int
     work_id: int  # its position in `_counted_work`
     ncu_ns: float | None
+    clock_hz: float | None
+    flops: float | None
 
 
 PROFILE_WORK = Table("_profile_work", ProfileWork)
@@ -110,20 +112,33 @@ def _number_works(measured: Sequence[Work], identities: Sequence[object]) -> tup
     return numbers, [_mean(alike) for alike in members]
 
 
-def _profiles_to_match(
-    context: Context, column: Column, traced_hashes: Array, measured: Sequence[Work], work_ids: Sequence[int]
-) -> matching.Profiles:
+@node("counted work", reads=[KERNEL_NAMES, *METRICS_READ], makes=[PROFILE_WORK, COUNTED_WORK])
+def count_work(context: Context) -> None:
+    """Work out what each profile measured."""
+    identities = context.tuples(
+        f"SELECT name, kernel_id, gpu, {_SHAPE} FROM {RESOLVED_PROFILES} JOIN _kernel_names USING (kernel_id)"
+        " ORDER BY profile_id"
+    )
+    measured = [metrics.work(name) for metrics, (name, *_) in zip(read_metrics(context), identities, strict=True)]
+    work_ids, works = _number_works(measured, identities)
+    context.write(COUNTED_WORK, works)
+    rows = [ProfileWork(n, work_ids[n], work.ncu_ns, work.ncu_clock_hz, work.flops) for n, work in enumerate(measured)]
+    context.write(PROFILE_WORK, rows)
+
+
+def _profiles_to_match(context: Context, column: Column, traced_hashes: Array) -> matching.Profiles:
+    measured = context.read(PROFILE_WORK)
     hashes, sequence = context.arrays(
         f"SELECT {column.sql}, dense_rank() OVER (ORDER BY input, pid, coalesce(gpu, 0))"
         f" FROM {RESOLVED_PROFILES} ORDER BY profile_id"
     )
     slot = np.searchsorted(traced_hashes, hashes).clip(max=len(traced_hashes) - 1)
     ncu_ns = np.array([work.ncu_ns for work in measured], float)
-    clock_hz = np.array([work.ncu_clock_hz for work in measured], float)
+    clock_hz = np.array([work.clock_hz for work in measured], float)
     highest_clock_hz = context.value("SELECT max(max_clock_hz) FROM _gpus") or np.nan
     return matching.Profiles(
         key=np.where(traced_hashes[slot] == hashes, slot, NONE),
-        work=np.array(work_ids, np.int64),
+        work=np.array([work.work_id for work in measured], np.int64),
         flops=np.array([work.flops for work in measured], float),
         shortest_ns=ncu_ns * np.fmin(1, clock_hz / highest_clock_hz),
         longest_ns=ncu_ns,
@@ -131,25 +146,26 @@ def _profiles_to_match(
     )
 
 
-def _match(context: Context, measured: Sequence[Work], work_ids: Sequence[int]) -> matching.Matches:
+def _match(context: Context) -> matching.Matches:
     """Match each GPU's launches, in the order in which they were made."""
     count = context.activity_count
     matches = matching.Matches(np.full(count, NONE, np.int32), np.full(count, matching.MatchedBy.UNMATCHED, np.int8))
-    if not measured:
+    if not context.read(PROFILE_WORK):
         return matches
     lacks_shapes = context.value(f"SELECT bool_or(grid_x IS NULL) FROM {RESOLVED_PROFILES}")  # as old CSV exports do
     column = _KERNEL_ALONE if lacks_shapes else KERNEL_AND_SHAPE
     key, traced_hashes = launch_keys(context, column)
     if not len(traced_hashes):
         return matches
-    profiles = _profiles_to_match(context, column, traced_hashes, measured, work_ids)
+    profiles = _profiles_to_match(context, column, traced_hashes)
     ids = np.flatnonzero(key != NONE).astype(np.int32)
     ids = ids[np.lexsort([context.column(each, ids) for each in (CALL_NS, PROCESS, GPU)])]
     key, duration, share = key[ids], context.column(DURATION_NS, ids), context.column(SHARE_NS, ids).astype(np.float32)
     edges = np.flatnonzero(np.diff(context.column(GPU, ids), prepend=NONE, append=NONE))
+    planned_ids = np.array(context.options.planned_launches, np.int64) - context.value("SELECT first_activity_id()")
     for first, last in pairwise(edges):
         of_gpu = slice(first, last)
-        planned = np.flatnonzero(np.isin(ids[of_gpu], context.options.planned_launches))
+        planned = np.flatnonzero(np.isin(ids[of_gpu], planned_ids))
         found = matching.match(matching.Launches(key[of_gpu], duration[of_gpu], share[of_gpu]), profiles, planned)
         matches.profile[ids[of_gpu]], matches.matched_by[ids[of_gpu]] = found.profile, found.matched_by
     return matches
@@ -166,21 +182,13 @@ def _match(context: Context, measured: Sequence[Work], work_ids: Sequence[int]) 
         DURATION_NS,
         SHARE_NS,
         GPUS,
-        KERNEL_NAMES,
-        *METRICS_READ,
+        RESOLVED_PROFILES,
+        PROFILE_WORK,
     ],
-    makes=[PROFILE_ID, MATCHED_BY, PROFILE_WORK, COUNTED_WORK],
+    makes=[PROFILE_ID, MATCHED_BY],
 )
 def match_profiles(context: Context) -> None:
-    """Work out what each profile measured, and give each launch the profile that stands for it."""
-    identities = context.tuples(
-        f"SELECT name, kernel_id, gpu, {_SHAPE} FROM {RESOLVED_PROFILES} JOIN _kernel_names USING (kernel_id)"
-        " ORDER BY profile_id"
-    )
-    measured = [metrics.work(name) for metrics, (name, *_) in zip(read_metrics(context), identities, strict=True)]
-    work_ids, works = _number_works(measured, identities)
-    context.write(COUNTED_WORK, works)
-    context.write(PROFILE_WORK, [ProfileWork(n, work_ids[n], work.ncu_ns) for n, work in enumerate(measured)])
-    matches = _match(context, measured, work_ids)
+    """Give each launch the profile that stands for it."""
+    matches = _match(context)
     context.put_column(PROFILE_ID, matches.profile)
     context.put_column(MATCHED_BY, matches.matched_by)

@@ -218,7 +218,7 @@ def find_steps(context: Context) -> None:
             tables.append(rows)
             count += len(rows)
     if context.options.step and not count:
-        raise finder.unmatched(context.options.step)
+        context.refuse("--step", finder.unmatched(context.options.step))
 
     steps = pa.concat_tables(tables).combine_chunks()
     context.write_arrays(STEPS, **{name: steps[name] for name in steps.column_names})

@@ -1,0 +1,130 @@
+"""Runs the graph on a run's facts: at once for a few traces, and in parts for a large job."""
+
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from kpipe.analysis import nodes
+from kpipe.analysis.merge.gpus import GPUS, RunGpu
+from kpipe.analysis.merge.parts import PARTS, Part, divide_job, is_small
+from kpipe.analysis.run_inputs import Resources
+from kpipe.core import database, memory
+from kpipe.core.errors import CutError, KpipeError
+from kpipe.core.findings import Finding
+from kpipe.core.options import Options
+from kpipe.core.progress import Reporter, silent
+from kpipe.engine import graph, stages, workers
+from kpipe.engine.context import Workspace
+from kpipe.engine.declarations import Stage
+from kpipe.facts.model import Facts, GpuInfo
+from kpipe.store import catalogue
+
+
+@dataclass(frozen=True)
+class Task:
+    """The whole graph or one stage of it, with all that it takes to run that in another process."""
+
+    scratch: Path
+    options: Options
+    memory_limit: str | None
+    inputs: Sequence[Facts]
+    findings: Sequence[Finding] = ()  # those made so far
+    stage: Stage | None = None
+    before: stages.Stored = field(default_factory=stages.Stored)
+    parts: Sequence[stages.Stored] = ()
+
+
+@dataclass
+class Outcome:
+    """What a task made."""
+
+    folder: Path  # holds its tables
+    stored: stages.Stored
+    seconds: dict[str, float]  # for each node
+    findings: list[Finding]
+    refusals: dict[str, CutError]
+    gpus: list[RunGpu] = field(default_factory=list)  # these two come from the first stage
+    parts: list[Part] = field(default_factory=list)
+
+
+def _run(task: Task, on_start: Reporter = silent) -> Outcome:
+    folder, stored = task.scratch / uuid.uuid4().hex, stages.Stored()
+    scratch = folder / "scratch"
+    scratch.mkdir(parents=True)
+    limit = task.memory_limit or memory.limit_for_queries(sum(facts.count("activities") for facts in task.inputs))
+    # The matrices here are small, and BLAS's idle threads would spin on cores that other nodes need.
+    with database.connect(scratch / "spill", limit) as connection, threadpool_limits(1, "blas"):
+        connection.execute("SET GLOBAL parquet_metadata_cache = true")
+        workspace = Workspace(connection, task.inputs, task.options, scratch, list(task.findings), stored.macros)
+        workspace.is_part = task.stage is Stage.PART
+        to_run = nodes.all_nodes(connection, folder)
+        if task.stage is not None:
+            to_run = stages.nodes_of(task.stage, [*to_run, divide_job], task.before, task.parts, folder, stored)
+        seconds = graph.run(to_run, workspace, on_start)
+        outcome = Outcome(folder, stored, seconds, workspace.findings, workspace.refusals)
+        if task.stage in (None, Stage.BEFORE):
+            outcome.gpus = GPUS.rows(connection)
+        if task.stage is Stage.BEFORE:
+            outcome.parts = PARTS.rows(connection)
+    shutil.rmtree(scratch)
+    return outcome
+
+
+class _Runner:
+    """Sends tasks to the cluster if there is one. Otherwise a single task runs here, and several in processes."""
+
+    def __init__(self, resources: Resources, cluster: workers.Cluster | None) -> None:
+        self._resources, self._cluster = resources, cluster
+
+    def run(self, tasks: Sequence[Task], doing: str) -> list[Outcome]:
+        report, jobs = self._resources.on_stage, self._resources.jobs or workers.default_jobs()
+        if not self._cluster and (len(tasks) == 1 or jobs == 1):
+            return [_run(task, report) for task in tasks]
+        report(doing)
+        outcomes = []
+        for outcome in (self._cluster or workers.Processes(jobs)).map(_run, tasks):
+            if isinstance(outcome, workers.Lost):
+                raise KpipeError(
+                    f"every worker died while {doing}, most likely for lack of memory. "
+                    "Run fewer at once on a machine, or lower --memory-limit."
+                )
+            outcomes.append(outcome)
+            report(f"{doing} ({len(outcomes)} of {len(tasks)} parts done)")
+        return outcomes
+
+
+def _run_in_parts(whole: Task, runner: _Runner) -> list[Outcome]:
+    """Return the outcomes of the first stage, of each part, and of the last stage."""
+    (first,) = runner.run([replace(whole, stage=Stage.BEFORE)], "matching the ranks")
+    later = replace(whole, findings=(), before=first.stored)
+    facts = {each.folder.name: each for each in whole.inputs}
+    tasks = [replace(later, stage=Stage.PART, inputs=[facts[name] for name in part.inputs]) for part in first.parts]
+    each = runner.run(tasks, "analysing the ranks")
+    for cut, error in each[0].refusals.items():
+        if all(cut in part.refusals for part in each):
+            raise error
+    findings = [found for outcome in (first, *each) for found in outcome.findings]
+    last = replace(later, stage=Stage.AFTER, inputs=(), findings=findings, parts=[part.stored for part in each])
+    return [first, *each, *runner.run([last], "joining the ranks")]
+
+
+def build_tables(
+    whole: Task, tables: Path, resources: Resources, cluster: workers.Cluster | None
+) -> tuple[dict[str, float], Sequence[GpuInfo]]:
+    """Put the public tables into the folder `tables`. Return each node's seconds over all parts, and the run's GPUs."""
+    runner = _Runner(resources, cluster)
+    outcomes = runner.run([whole], "analysing") if is_small(whole.inputs) else _run_in_parts(whole, runner)
+    for outcome in outcomes[0], outcomes[-1]:
+        for path in outcome.folder.glob("*.parquet"):
+            if path.stem in catalogue.tables():
+                path.rename(tables / path.name)
+    shutil.rmtree(whole.scratch)
+    seconds = Counter[str]()
+    for outcome in outcomes:
+        seconds.update(outcome.seconds)
+    return {name: round(total, 3) for name, total in seconds.items()}, outcomes[0].gpus

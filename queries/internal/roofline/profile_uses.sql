@@ -1,0 +1,3 @@
+-- For each profile, and for none: the launches that it stands for.
+SELECT profile_id, count(*) AS launches, count(*) FILTER (matched_by = 'duration') AS by_duration, sum(duration_ns) AS duration_ns
+FROM _events WHERE kind = 'kernel' GROUP BY profile_id

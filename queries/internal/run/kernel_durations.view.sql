@@ -1,0 +1,2 @@
+-- For each kernel: how often it took each duration. An exact median over all ranks needs no more than this.
+SELECT kernel_id, duration_ns, count(*) AS launches FROM _events WHERE kind = 'kernel' GROUP BY ALL
