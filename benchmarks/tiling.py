@@ -64,3 +64,36 @@ def tile_power(trace: Path, source: Path, target: Path, copies: int) -> None:
                 for ns, gpu, signal, value in readings
                 if (ns >= 0 or copy == 0) and (ns < period or copy == copies - 1)
             )
+
+
+def shorten_trace(source: Path, target: Path, launches: int) -> None:
+    """Write an export that holds only the last launches of another."""
+    with closing(sqlite3.connect(shutil.copyfile(source, target), isolation_level=None)) as db:
+        ordered = "SELECT start FROM CUPTI_ACTIVITY_KIND_KERNEL ORDER BY start DESC LIMIT 1 OFFSET ?"
+        (first,) = db.execute(ordered, [launches]).fetchone()
+        for table in _EVENTS:
+            if db.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchone():
+                db.execute(f"DELETE FROM {table} WHERE start <= ?", [first])
+        db.execute("VACUUM")
+
+
+def write_rank(trace: Path, power: Path, folder: Path, rank: int, is_late: bool) -> None:
+    """Write a trace and its power log as those of one rank of a job with eight GPUs to a host.
+
+    The kernel with the most time becomes a collective. A late rank joins each of those when it is nearly over.
+    """
+    kernels = "CUPTI_ACTIVITY_KIND_KERNEL"
+    with closing(sqlite3.connect(shutil.copyfile(trace, folder / f"rank{rank}.sqlite"))) as db, db:
+        (uuid,) = db.execute("SELECT uuid FROM TARGET_INFO_GPU").fetchone()
+        own = f"{rank + 1:08x}{uuid[8:]}"
+        db.execute("UPDATE TARGET_INFO_GPU SET uuid = ?, busLocation = ?", [own, f"0000:{rank % 8:02x}:00.0"])
+        db.execute("UPDATE TARGET_INFO_SYSTEM_ENV SET value = ? WHERE name = 'Hostname'", [f"node{rank // 8:03}"])
+        longest = f"SELECT mangledName FROM {kernels} GROUP BY 1 ORDER BY sum(end - start) DESC LIMIT 1"
+        (kernel,) = db.execute(longest).fetchone()
+        name = db.execute("INSERT INTO StringIds (value) VALUES ('ncclDevKernel_AllReduce')").lastrowid
+        db.execute(
+            f"UPDATE {kernels} SET mangledName = ?1, demangledName = ?1, shortName = ?1,"
+            " start = start + ?2 * (end - start) * 9 / 10 WHERE mangledName = ?3",
+            [name, is_late, kernel],
+        )
+    (folder / f"power{rank}.csv").write_text(power.read_text().replace(uuid, own))

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from kpipe.core import database
 from kpipe.core.errors import Interrupted, KpipeError
 from kpipe.core.findings import Finding
 from kpipe.core.options import Options, StoredOptions
-from kpipe.engine import workers
+from kpipe.engine import sql_nodes, workers
 from kpipe.facts import cache
 from kpipe.sources import reading
 from kpipe.store import catalogue, folder, manifest
@@ -76,7 +77,10 @@ def build(
         if source and not source.samefile(run):
             run_inputs.copy_facts(source, collected.gone, staging)
         tasks = _reading_tasks(collected.files, current["inputs"] if current else [], run, staging, options, resources)
-        entries = run_inputs.read(tasks, resources, cluster, collected.all_recorded, findings)
+        with ThreadPoolExecutor(1) as pool:
+            if files and not cluster:  # reading mostly waits for nsys, ncu and SQLite
+                pool.submit(sql_nodes.parse_files)
+            entries = run_inputs.read(tasks, resources, cluster, collected.all_recorded, findings)
         built["inputs"] = run_inputs.in_order(entries, collected.gone, built["inputs"])
         inputs = cache.load(built["inputs"], collected.gone, run, staging, findings)
         reading_s = round(time.perf_counter() - began, 3)

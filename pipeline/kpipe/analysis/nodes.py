@@ -47,4 +47,4 @@ def all_nodes(connection: Connection, tables_folder: Path) -> list[Node]:
     """Define the shared macros on a connection, and return the whole graph. Public tables go to `tables_folder`."""
     connection.execute(catalogue.macros())
     in_python = [*PYTHON_NODES, handover.node_for(PYTHON_NODES)]
-    return [*in_python, *sql_nodes.load(connection, in_python, tables_folder)]
+    return [*in_python, *sql_nodes.load(in_python, tables_folder)]

@@ -1,7 +1,7 @@
 """Makes a node of each SQL file in queries/. What a file reads is whatever DuckDB's parser finds in it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from kpipe.core import database, sql_parsing
@@ -41,35 +41,40 @@ def _collect_findings(context: Context) -> None:
     context.write(FINDINGS, context.workspace.findings)
 
 
-class _Reader:
-    """Finds what each query reads."""
-
-    def __init__(self, connection: database.Connection, made: set[str]) -> None:
-        self._connection = connection
-        self._made = made
-
-    def reads(self, name: str, query: str) -> list[str]:
-        found = sql_parsing.references(self._connection, query)
-        if found is None:
-            self._connection.extract_statements(query)  # raises DuckDB's own error, if that is the cause
-            raise GraphError(f"the file of {name} must hold one SELECT")
-        if hidden := found.subqueries & self._made:
-            raise GraphError(f"a WITH clause in the file of {name} hides the table {hidden.pop()}")
-        macros = {f"{function}()" for function in found.functions} & self._made
-        return sorted(found.relations | macros)
+@cache
+def parse_files() -> dict[str, sql_parsing.References]:
+    """Return what the query of each file refers to, by the query. This takes a while, and is done once."""
+    files = {name: table.query for name, table in catalogue.tables().items()}.items()
+    parsed = {}
+    with database.connect() as connection:
+        for name, query in *files, *catalogue.sql_files("internal").items(), *catalogue.sql_files("findings").items():
+            found = sql_parsing.references(connection, query)
+            if found is None:
+                connection.extract_statements(query)  # raises DuckDB's own error, if that is the cause
+                raise GraphError(f"the file of {name} must hold one SELECT")
+            parsed[query] = found
+    return parsed
 
 
-def load(connection: database.Connection, python_nodes: Sequence[Node], tables_folder: Path) -> list[Node]:
+def _reads(name: str, query: str, made: set[str]) -> list[str]:
+    found = parse_files()[query]
+    if hidden := found.subqueries & made:
+        raise GraphError(f"a WITH clause in the file of {name} hides the table {hidden.pop()}")
+    macros = {f"{function}()" for function in found.functions} & made
+    return sorted(found.relations | macros)
+
+
+def load(python_nodes: Sequence[Node], tables_folder: Path) -> list[Node]:
     """Return the nodes of all SQL files, and the one that collects the findings of those and of `python_nodes`."""
     working = {}
     for file, query in catalogue.sql_files("internal").items():
         working["_" + file.removesuffix(_VIEW_ENDING)] = ("VIEW" if file.endswith(_VIEW_ENDING) else "TABLE", query)
     made_in_python = {name_of(resource) for node in python_nodes for resource in node.makes}
-    reader = _Reader(connection, made_in_python | working.keys() | catalogue.tables().keys())
+    made = made_in_python | working.keys() | catalogue.tables().keys()
 
     def node(title: str, run: Callable[[Context], None], query: str, makes: list[str], file: str) -> Node:
         earliest = Stage.AFTER if _NEEDS_ALL_RANKS in file.splitlines() else Stage.BEFORE
-        return Node(title, run, reader.reads(title, query), makes, earliest=earliest)
+        return Node(title, run, _reads(title, query, made), makes, earliest=earliest)
 
     nodes = []
     for name, (kind, query) in working.items():

@@ -39,6 +39,11 @@ class RunInput:
 INPUTS = Table("_inputs", RunInput)
 
 
+def _recording(facts: Facts) -> object:
+    """Return when and where a trace was recorded."""
+    return facts.epoch_ns, facts.host, {gpu.uuid for gpu in facts.gpus}
+
+
 def _without_repeats(context: Context, inputs: Sequence[Facts]) -> list[Facts]:
     """Leave out a trace that another input holds too. A report and its own export would count each launch twice."""
     traces = [facts for facts in inputs if facts.kind == "trace"]
@@ -54,11 +59,7 @@ def _without_repeats(context: Context, inputs: Sequence[Facts]) -> list[Facts]:
             )
         alike = originals.setdefault(content, [])
         # A CSV export says neither when nor where it was recorded, so its content alone decides.
-        same = [
-            each
-            for each in alike
-            if facts.epoch_ns is None or (each.epoch_ns, each.host) == (facts.epoch_ns, facts.host)
-        ]
+        same = [each for each in alike if facts.epoch_ns is None or _recording(each) == _recording(facts)]
         if same:
             repeats.add(facts.folder)
             context.report("repeated_input", input=facts.label, what="trace", first=same[0].label)

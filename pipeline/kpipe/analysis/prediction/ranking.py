@@ -94,8 +94,7 @@ def rank_fixes(context: Context) -> None:
     """Predict the step after each fix by itself, and after the best few."""
     step, rows, changes = model.Step(context.connection), [], {}
     for code, propose in FIXES.items() if step.timelines and not step.is_as_traced else ():
-        if proposal := propose(step):
-            found = step.predict([proposal.change])
+        if (proposal := propose(step)) and (found := step.predict_if_worth(proposal.change, _WORTH_MAKING)):
             least = _WORTH_MAKING if found.after_high_ns < found.before_ns else _WORTH_TRYING
             if found.after_ns < (1 - least) * found.before_ns:
                 described = {name: value for name, value in vars(proposal).items() if name != "change"}

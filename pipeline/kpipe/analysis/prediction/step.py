@@ -1,7 +1,7 @@
 """A run's steady step as a model: its events, with what is needed to change them and to judge the result."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -104,10 +104,10 @@ class Timeline:
     @cached_property
     def step_ns(self) -> float:
         """The step's length. A host that starts ahead loses its lead in the end, so its own work is a lower bound."""
-        timed = [event for _, event in self.replay.timed() if event.kind not in GPU_KINDS]
-        busiest = Counter[int | None]()
-        for event in timed:
-            busiest[event.tid] += round(event.own_ns)
+        busiest: dict[int | None, int] = defaultdict(int)
+        for _, event in self.replay.timed():
+            if event.kind not in GPU_KINDS:
+                busiest[event.tid] += round(event.own_ns)
         return max(self.replay.step_ns, max(busiest.values(), default=0) / self.replay.timed_steps)
 
     def path_ns(self) -> Counter[str]:
@@ -181,13 +181,21 @@ class Step:
         most_w = max(limit_w, 1e9 * before.gpu["before_j"] / before.gpu["before_ns"]) if limit_w else math.inf
         return float(min(joules - idle_w * saved_ns / 1e9, most_w * (before.gpu["before_ns"] - saved_ns) / 1e9))
 
-    def predict(self, changes: Sequence[Change]) -> Prediction:
+    def _saved_ns(self, changed: Sequence[Timeline]) -> float:
+        scale = min(1, self.slowest.gpu["before_ns"] / self.slowest.step_ns)
+        return float(scale * (self.slowest.step_ns - max(each.step_ns for each in changed)))
+
+    def predict_if_worth(self, change: Change, share: float) -> Prediction | None:
+        """Predict a change only if it is likely to save more than this share of the step. That spares two replays."""
+        likely = self._changed([change], Case.LIKELY)
+        is_worth = self._saved_ns(likely) > share * self.slowest.gpu["before_ns"]
+        return self.predict([change], likely) if is_worth else None
+
+    def predict(self, changes: Sequence[Change], likely: list[Timeline] | None = None) -> Prediction:
         """Replay the step with the changes. What the replay does not explain of the step today stays as it is."""
-        before_ns = self.slowest.gpu["before_ns"]
-        scale = min(1, before_ns / self.slowest.step_ns)
-        cases = [self._changed(changes, case) for case in Case]
-        savings = [scale * (self.slowest.step_ns - max(each.step_ns for each in case)) for case in cases]
-        saved_ns, likely = savings[Case.LIKELY], cases[Case.LIKELY]
+        before_ns, likely = self.slowest.gpu["before_ns"], likely or self._changed(changes, Case.LIKELY)
+        saved_ns = self._saved_ns(likely)
+        savings = [saved_ns, *(self._saved_ns(self._changed(changes, case)) for case in (Case.WORST, Case.BEST))]
         after_ns, path = before_ns - saved_ns, max(likely, key=lambda each: each.step_ns).path_ns()
 
         on_host = (path["host"] + path["launch"]) / max(1, path.total())

@@ -52,9 +52,10 @@ class Replay:
         origin_ns = events[0].start_ns
         for position, event in enumerate(events):
             start, held_by = event.not_before_ns or origin_ns, None
-            for earlier, lag_ns in zip(event.follows, event.lags_ns, strict=True):
-                if self.end_ns[earlier] + lag_ns > start:
-                    start, held_by = self.end_ns[earlier] + lag_ns, earlier
+            for edge, earlier in enumerate(event.follows):
+                ready = self.end_ns[earlier] + event.lags_ns[edge]
+                if ready > start:
+                    start, held_by = ready, earlier
             end = start + event.own_ns - (0 if with_tracing else event.tracing_ns)
             self.start_ns.append(start)
             self.end_ns.append(end)

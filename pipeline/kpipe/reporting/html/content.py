@@ -6,7 +6,7 @@ from typing import Any
 
 from kpipe.core import database
 from kpipe.core.database import Connection, Row
-from kpipe.reporting import fix_words, step_words
+from kpipe.reporting import finding_words, fix_words, step_words
 from kpipe.reporting.html import breakdown, overview, timeline
 from kpipe.reporting.html.scope import Scope
 from kpipe.reporting.phase_tree import phase_tree
@@ -102,9 +102,8 @@ def gather(run: Run, room: float, most_views: int = MOST_VIEWS) -> Content:
         shown = [first, *sorted(others, key=lambda each: (each["rank"] or 0, each["gpu"]))]
         each_room, fixes = room * min(1, _ROOM_IN_VIEWS / len(shown)), fix_words.fixes(connection)
         views = [_view(Scope(connection, each.get("rank"), each.get("gpu"), each_room), each, fixes) for each in shown]
-        findings = database.rows(
-            connection, "FROM findings ORDER BY code IN (SELECT unnest(?)) DESC LIMIT ?", sorted(_LACKS), _MOST_FINDINGS
-        )
+        findings = finding_words.folded(database.rows(connection, "FROM findings"), MOST_VIEWS)
+        findings = sorted(findings, key=lambda each: each["code"] not in _LACKS)[:_MOST_FINDINGS]
         leads = [] if first.get("steps") else answer(connection, "fix_first")
         words = {
             "name": run.name,

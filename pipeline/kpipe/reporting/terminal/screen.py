@@ -1,13 +1,12 @@
 """Prints the one screen that a command ends with."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 
 from kpipe.core import database, units
 from kpipe.core.database import Connection, Row
 from kpipe.core.findings import routine_codes
-from kpipe.reporting import step_words
+from kpipe.reporting import finding_words, step_words
 from kpipe.reporting.phase_tree import phase_tree
 from kpipe.reporting.terminal import benchmarks, modules, step
 from kpipe.reporting.terminal.columns import BOUND, ENERGY, GPU, ORIGIN, PHASE, Column, figure, show_rows, text
@@ -49,7 +48,7 @@ _PHASES = [
     text("Method", "energy_method"),
 ]
 _RANKS = [
-    Column("Rank", "rank", lambda row: f"{'straggler ' if row['is_straggler'] else ''}{row['rank']}"),
+    Column("Rank", "rank", lambda row: f"{row['note'] or ''} {row['rank']}".strip()),
     figure("Compute", "compute_ns", units.duration),
     figure("Communication", "communication_ns", units.duration),
     figure("Hidden", "hidden_ns", units.duration),
@@ -105,29 +104,19 @@ def _show_figures(screen: Screen, run: Run, connection: Connection, gpus: Sequen
         _show_whole_run(screen, connection, gpus)
 
 
-def _once_for_all_gpus(findings: Sequence[Row]) -> list[Row]:
-    """Keep a finding that several GPUs have only for the first of them, which has the most at stake."""
-    gpus_with: dict[str, list[int]] = defaultdict(list)
-    for finding in findings:
-        if finding["gpu"] is not None and finding["gpu"] not in gpus_with[finding["code"]]:
-            gpus_with[finding["code"]].append(finding["gpu"])
-    kept: list[Row] = []
-    for finding in findings:
-        first, *others = gpus_with[finding["code"]] if finding["gpu"] is not None else [None]
-        if finding["gpu"] == first:
-            likewise = f" See `findings` for {units.count(len(others), 'other GPU')}." if others else ""
-            kept.append({**finding, "message": finding["message"] + likewise})
-    return kept
-
-
 def _show_findings(run: Run, findings: Sequence[Row], several_gpus: bool, has_steps: bool, fixes: set[str]) -> None:
     """Print the findings. Beside a step, those that most runs have and those that a fix has said
     better are only named.
     """
     messages = Screen(stderr=True)
-    notes = [each for each in findings if has_steps and each["severity"] == "info" and each["code"] in routine_codes()]
-    notes += [each for each in findings if _FIX_OF_FINDING.get(each["code"]) in fixes]
-    others = _once_for_all_gpus([each for each in findings if each not in notes])
+    routine = routine_codes() if has_steps else set()
+
+    def is_note(finding: Row) -> bool:
+        is_routine = finding["severity"] == "info" and finding["code"] in routine
+        return is_routine or _FIX_OF_FINDING.get(finding["code"]) in fixes
+
+    notes = list(filter(is_note, findings))
+    others = finding_words.folded([each for each in findings if not is_note(each)])
     for finding in others[:MOST_FINDINGS]:
         messages.finding(finding, several_gpus)
     if named := dict.fromkeys(each["code"] for each in [*others[MOST_FINDINGS:], *notes]):
@@ -162,8 +151,8 @@ def show(run: Run) -> None:
     with querying([run]) as connection:
         gpus = answer(connection, "gpu_overview")
         _show_figures(screen, run, connection, gpus)
-        ranks = database.rows(connection, "FROM ranks WHERE communication_ns > 0 ORDER BY is_straggler DESC, rank")
-        show_rows(screen, ranks[:MOST_GPUS], _RANKS, len(ranks), "ranks")
+        ranks = answer(connection, "communicating_ranks")
+        show_rows(screen, step.few_of(ranks), _RANKS, len(ranks), "ranks")
         if run.manifest.get("sweep"):
             benchmarks.show(screen, connection)
         findings = database.rows(connection, "FROM findings")

@@ -7,15 +7,16 @@ from kpipe.core.database import Connection, Row
 from kpipe.reporting import step_words
 from kpipe.reporting.phase_tree import phase_tree
 from kpipe.reporting.terminal import modules, predictions
-from kpipe.reporting.terminal.columns import BOUND, ENERGY, GPU, ORIGIN, PHASE, figure, show_rows, text
+from kpipe.reporting.terminal.columns import BOUND, ENERGY, GPU, ORIGIN, PHASE, Column, figure, show_rows, text
 from kpipe.reporting.terminal.console import Screen
 from kpipe.store.query import answer
 
 MOST_GPUS, MOST_CATEGORIES, MOST_PHASES, MOST_KERNELS = 8, 7, 10, 8
+_MOST_OF_LARGE_JOB = 5
 
 _LAUNCHES = figure("Launches", "launches", lambda count: f"{round(count, 1):,g}")
 _GPUS = [
-    GPU,
+    Column("GPU", "gpu", lambda row: f"{row.get('note') or ''} {row['gpu']}".strip()),
     text("Host", "host"),
     figure("Steps", "steps"),
     figure("One step", "plain_step_ns", units.duration),
@@ -54,6 +55,20 @@ def _typical(gpus: Sequence[Row]) -> Row:
     return sorted(gpus, key=lambda gpu: gpu["step_ns"])[len(gpus) // 2]
 
 
+def _notable(connection: Connection) -> list[Row]:
+    """Return the GPUs with steps: the typical one, a straggler's, and then the farthest from the usual."""
+    notable: dict[int, Row] = {}
+    for row in answer(connection, "notable_ranks", where="steps > 0"):
+        note = "straggler" if row["is_straggler"] else "typical" if row["is_typical"] else None
+        notable.setdefault(row["gpu"], {**row, "note": note})
+    return list(notable.values())
+
+
+def few_of(rows: Sequence[Row]) -> Sequence[Row]:
+    """Return all rows of a small job, and the first few of a large one, where the notable ones come first."""
+    return rows if len(rows) <= MOST_GPUS else rows[:_MOST_OF_LARGE_JOB]
+
+
 def show_heading(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> None:
     """Print what one step costs. Of several GPUs, the first lines speak of the one whose step is the median."""
     typical = _typical(gpus)
@@ -68,8 +83,7 @@ def show_tables(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> 
     """Print what to change, and where the step's time and energy go."""
     predictions.show_fixes(screen, connection, _typical(gpus))
     if len(gpus) > 1:
-        busiest_first = sorted(gpus, key=lambda gpu: -gpu["step_busy_ns"])
-        show_rows(screen, gpus if len(gpus) <= MOST_GPUS else busiest_first[:MOST_GPUS], _GPUS, len(gpus), "summary")
+        show_rows(screen, few_of(gpus if len(gpus) <= MOST_GPUS else _notable(connection)), _GPUS, len(gpus), "summary")
     show_rows(screen, answer(connection, "step_categories", MOST_CATEGORIES), _CATEGORIES)
     phases, phase_count = phase_tree(connection, MOST_PHASES)
     if len(phases) > 1 or (phases and phases[0]["name"] != gpus[0]["step_name"]):
