@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import kpipe
 from kpipe.analysis.nodes import PYTHON_NODES
-from kpipe.analysis.prediction import ranking
+from kpipe.analysis.prediction import known_fixes
 from kpipe.cli import app
 from kpipe.core import findings
 from kpipe.diagnosis import versions
@@ -136,7 +136,7 @@ def _findings() -> list[str]:
         FAILURES,
         *(f"| `{code}` | {each.cause} |" for code, each in failures),
         FIXES,
-        *(f"| `{code}` | {_first_line(inspect.getmodule(propose))} |" for code, propose in ranking.FIXES.items()),
+        *(f"| `{code}` | {_first_line(inspect.getmodule(propose))} |" for code, propose in known_fixes.FIXES.items()),
         "",
     ]
 

@@ -103,7 +103,7 @@ def for_each_run(runs: Sequence[Run], query: str, connection: Connection) -> Con
 
 def create_answer(connection: Connection, name: str) -> str:
     """Make a view of one of the files in queries/answers, on a connection that has all the tables. Return its name."""
-    for needed in _needed_by(connection, f"FROM _{name}"):
+    for needed in *_needed_by(connection, catalogue.answers()[f"_{name}"]), f"_{name}":
         if needed in catalogue.answers():
             connection.execute(f"CREATE VIEW IF NOT EXISTS {needed} AS {catalogue.answers()[needed]}")
     return f"_{name}"

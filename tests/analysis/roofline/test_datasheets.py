@@ -2,7 +2,7 @@
 
 import pytest
 
-from kpipe.analysis.roofline.ceilings import architecture_peaks
+from kpipe.analysis.roofline.datasheets import architecture_peaks
 from support import analyze, findings, mapping, row
 from traces import MS, Trace, ncu_csv
 

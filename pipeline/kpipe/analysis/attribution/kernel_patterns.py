@@ -4,25 +4,36 @@ import difflib
 import fnmatch
 import re
 from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Protocol
 
-from kpipe.analysis.attribution.labels import LabelledKernel
 from kpipe.core import database
 from kpipe.core.errors import KpipeError
 
 _MOST_SUGGESTED = 6
 
 
-def kernels_of(connection: database.Connection, condition: str = "true") -> list[LabelledKernel]:
+class NamedKernel(Protocol):
+    """A kernel with all the names by which a user may know it."""
+
+    kernel_id: int
+    label: str
+    short_name: str
+    name: str
+    mangled_name: str | None
+
+
+def kernels_of(connection: database.Connection, condition: str = "true") -> list[NamedKernel]:
     """Return the kernels of a stored run."""
-    query = f"SELECT kernel_id, name, short_name, mangled_name, label, category FROM kernels WHERE {condition}"
-    return [LabelledKernel(**row, is_collective=False) for row in database.rows(connection, query)]
+    query = f"SELECT kernel_id, label, short_name, name, mangled_name FROM kernels WHERE {condition}"
+    return [SimpleNamespace(**row) for row in database.rows(connection, query)]
 
 
-def _spellings(kernel: LabelledKernel) -> list[str]:
+def _spellings(kernel: NamedKernel) -> list[str]:
     return [name for name in (kernel.label, kernel.short_name, kernel.name, kernel.mangled_name) if name]
 
 
-def matching_kernels(kernels: Sequence[LabelledKernel], pattern: str) -> list[int]:
+def matching_kernels(kernels: Sequence[NamedKernel], pattern: str) -> list[int]:
     """Return the ids of the kernels that a pattern names, by their label, short name, name or mangled name.
 
     The pattern is tried as the whole name, as a part of it, as a regular expression and as a shell pattern, and the
@@ -40,7 +51,7 @@ def matching_kernels(kernels: Sequence[LabelledKernel], pattern: str) -> list[in
     return []
 
 
-def choose_kernels(kernels: Sequence[LabelledKernel], patterns: Sequence[str]) -> list[int]:
+def choose_kernels(kernels: Sequence[NamedKernel], patterns: Sequence[str]) -> list[int]:
     """Return the ids of the kernels that any pattern names. A pattern that names none is an error."""
     chosen = []
     for pattern in patterns:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 from kpipe.analysis.compare import basis, causes, gates
 from kpipe.analysis.compare.causes import Change
@@ -9,6 +10,8 @@ from kpipe.analysis.compare.predicted import predicted
 from kpipe.analysis.compare.result import CategoryRow, ChangeRow, Comparison, KernelRow, PhaseRow, TotalRow
 from kpipe.analysis.compare.side import WHOLE_RUN, Amount, Scope, Side
 from kpipe.analysis.compare.with_steps import with_steps
+from kpipe.core import database
+from kpipe.store.query import querying
 from kpipe.store.run import Run, distinct_names
 
 
@@ -125,8 +128,16 @@ def compare(
     run_a: Run, run_b: Run, step: str | None, time_limit: float | None, energy_limit: float | None
 ) -> Comparison:
     """Explain how run B differs from run A. The limits are those of the gates, as shares."""
-    with with_steps(run_a, step) as stepped_a, with_steps(run_b, step) as stepped_b:
-        a, b = Side(stepped_a), Side(stepped_b)
+    with (
+        with_steps(run_a, step) as stepped_a,
+        with_steps(run_b, step) as stepped_b,
+        querying([stepped_a]) as in_a,
+        querying([stepped_b]) as in_b,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        replaying = pool.submit(predicted, database.cursor(in_a), database.cursor(in_b))
+        reading_b = pool.submit(Side, stepped_b, in_b)
+        a, b, predictions = Side(stepped_a, in_a), reading_b.result(), replaying.result()
     basis.pair_kernels(a, b)
     chosen = basis.choose(a, b)
     pair = _Pair(a, b, chosen.scopes(WHOLE_RUN))
@@ -157,5 +168,5 @@ def compare(
         categories=sorted(categories, key=_largest_change_first),
         plain_ns=(a_ns, b_ns),
         plain_energy_j=(a_j, b_j),
-        predicted=predicted(run_a, run_b) if chosen.per != "run" and not step else [],
+        predicted=predictions if chosen.per != "run" and not step else [],
     )

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kpipe.analysis.compare.causes import ShapeTime
+from kpipe.core.database import Connection
 from kpipe.core.errors import KpipeError
-from kpipe.store.query import answer, querying
+from kpipe.store.query import answer
 from kpipe.store.run import Run
 
 WHOLE_RUN = ""  # the path above all others
@@ -113,15 +114,14 @@ def ancestors(path: str) -> Iterator[str]:
 class Side:
     """A run's launches, idle time and energy."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, connection: Connection) -> None:
         self.run = run
-        with querying([run]) as connection:
-            self.kernels = {row["kernel_id"]: _Kernel(**row) for row in answer(connection, "kernel_margins")}
-            self.phases = {row["path"]: _PathTotals(**row) for row in answer(connection, "path_totals")}
-            self.whole = _RunTotals(**answer(connection, "run_totals")[0])
-            self.steps = _StepTotals(**answer(connection, "step_totals")[0])
-            launches = [_LaunchGroup(**row) for row in answer(connection, "launch_groups")]
-            gaps = [_GapGroup(**row) for row in answer(connection, "gap_groups")]
+        self.kernels = {row["kernel_id"]: _Kernel(**row) for row in answer(connection, "kernel_margins")}
+        self.phases = {row["path"]: _PathTotals(**row) for row in answer(connection, "path_totals")}
+        self.whole = _RunTotals(**answer(connection, "run_totals")[0])
+        self.steps = _StepTotals(**answer(connection, "step_totals")[0])
+        launches = [_LaunchGroup(**row) for row in answer(connection, "launch_groups")]
+        gaps = [_GapGroup(**row) for row in answer(connection, "gap_groups")]
         if not launches:
             raise KpipeError(f"{run.path} has no timed kernels, so there is nothing to compare")
         self.known_as: dict[int, int] = {}  # for kernels that the other run has under another id

@@ -15,6 +15,7 @@ from kpipe.analysis.energy.exposure import Cells
 from kpipe.analysis.energy.response_search import estimate_response
 from kpipe.analysis.energy.sensor import Series
 from kpipe.analysis.roofline import ceilings
+from kpipe.analysis.roofline.datasheets import architecture_peaks
 from kpipe.analysis.timeline.occupancy import SharedClock
 from kpipe.core.options import Calibration
 
@@ -112,7 +113,7 @@ def fit(report: WorkloadReport, series: Series | None, origin_ns: int, limit_w: 
             if load["name"].startswith(roof):
                 attainable[roof] = max(attainable.get(roof, 0), amount / load["seconds"])
     clock_hz, sm_count = report["max_clock_hz"], report["sm_count"]
-    peaks = ceilings.architecture_peaks(report["compute_capability"], sm_count, clock_hz, report["name"])
+    peaks = architecture_peaks(report["compute_capability"], sm_count, clock_hz, report["name"])
     peaks |= {"dram": report["dram_bytes_per_s"], "issue": ceilings.ISSUES_PER_SM * sm_count * clock_hz}
     calibration = Calibration(
         name=report["name"],

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from kpipe.analysis.attribution.kernel_patterns import kernels_of, matching_kernels
 from kpipe.analysis.prediction import changes
-from kpipe.analysis.prediction.ranking import FIXES
+from kpipe.analysis.prediction.known_fixes import FIXES
 from kpipe.analysis.prediction.result import Prediction
 from kpipe.analysis.prediction.step import Change, Step
 from kpipe.core import database

@@ -1,67 +1,18 @@
 """Replays every proposed fix, ranks those that are worth making, and replays the best of them together."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from kpipe.analysis.prediction import step as model
-from kpipe.analysis.prediction.fixes import (
-    Proposal,
-    channels_last,
-    cuda_graphs,
-    fuse,
-    host_work,
-    kernel,
-    mixed_precision,
-    overlap_communication,
-    pin_memory,
-    remove_sync,
-    tensor_cores,
-)
-from kpipe.analysis.prediction.result import Prediction
+from kpipe.analysis.prediction.fixes import kernel, remove_sync
+from kpipe.analysis.prediction.known_fixes import FIXES
+from kpipe.analysis.prediction.result import Outcome
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
 
-# By code. Changes are made in this order, so the work that a graph cannot hold is gone before graphs are formed.
-FIXES: dict[str, Callable[[model.Step], Proposal | None]] = {
-    "pin_memory": pin_memory.propose,
-    "remove_sync": remove_sync.propose,
-    "host_work": host_work.propose,
-    "mixed_precision": mixed_precision.propose,
-    "tensor_cores": tensor_cores.propose,
-    "channels_last": channels_last.propose,
-    "fuse": fuse.propose,
-    "kernel": kernel.propose,
-    "overlap_communication": overlap_communication.propose,
-    "cuda_graphs": cuda_graphs.propose,
-}
 TOP = 3
 # A fix is listed if it is likely to save the first share of the step, or the second if it is also sure to save
 # something.
 _WORTH_TRYING, _WORTH_MAKING = 0.1, 0.05
-
-
-@dataclass
-class Outcome:
-    """What one fix or several would win. The public tables explain the fields."""
-
-    saved_ns: float
-    saved_low_ns: float
-    saved_high_ns: float
-    saved_j: float | None
-    after_ns: float
-    next_limit: str
-
-    @staticmethod
-    def of(found: Prediction) -> "Outcome":
-        """Restate a prediction as a saving."""
-        return Outcome(
-            saved_ns=found.before_ns - found.after_ns,
-            saved_low_ns=max(0, found.before_ns - found.after_high_ns),
-            saved_high_ns=found.before_ns - found.after_low_ns,
-            saved_j=found.before_j - found.after_j if found.before_j and found.after_j else None,
-            after_ns=found.after_ns,
-            next_limit=found.limit,
-        )
 
 
 @dataclass

@@ -15,13 +15,12 @@ from itertools import groupby
 from kpipe.analysis.merge.processes import RunProcess
 from kpipe.analysis.replay.gpu_edges import Streams
 from kpipe.analysis.replay.sample import Activity, Sample, Synchronisation
-from kpipe.analysis.replay.simulation import Event
+from kpipe.analysis.replay.simulation import GRAPH_LAUNCH_NS, GRAPH_NODE_NS, Event
 
 # Tracing adds to each launch a time that goes with the host's speed, and the traced calls show that speed.
 # docs/steps.md has the measurements.
 _TRACING_OVER_CALL, _TRACING_LIMITS_NS = 1.25, (5000, 14_000)
 _LEAST_PLAIN_SHARE = 0.2  # of a call, or of the work before it
-GRAPH_LAUNCH_NS, GRAPH_NODE_NS = 10_000, 100  # with no profiler
 _QUEUE_LAUNCHES = 1024
 _FAR_BEHIND_NS = 500_000  # a slow launch call was waiting for the queue, if its work then stood in it this long
 _SLOW_CALL = 3  # times the median

@@ -8,10 +8,8 @@ from bisect import bisect_right
 from collections import defaultdict
 
 from kpipe.analysis.replay.sample import Activity, Synchronisation
-from kpipe.analysis.replay.simulation import Event
+from kpipe.analysis.replay.simulation import GRAPH_GAP_NS, LAUNCH_LAG_NS, STREAM_GAP_NS, Event
 
-# Measured on an H100: the least time from one kernel's end to the next one's start, and from a launch to its kernel.
-STREAM_GAP_NS, GRAPH_GAP_NS, LAUNCH_LAG_NS = 1300, 150, 3000
 _UNEXPLAINED_NS = 10_000  # an activity that starts this much later than it could have was waiting for something
 
 

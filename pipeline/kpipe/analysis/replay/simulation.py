@@ -9,6 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 GPU_KINDS = ("kernel", "transfer", "graph")
+# Measured on an H100: the least time from one kernel's end to the next one's start, and from a launch to its kernel.
+STREAM_GAP_NS, GRAPH_GAP_NS, LAUNCH_LAG_NS = 1300, 150, 3000
+GRAPH_LAUNCH_NS, GRAPH_NODE_NS = 10_000, 100  # what launching a graph costs the host, with no profiler
 
 
 @dataclass

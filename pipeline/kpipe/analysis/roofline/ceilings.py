@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from kpipe.analysis.merge.gpus import GPUS, RunGpu
 from kpipe.analysis.merge.kernels import RESOLVED_PROFILES
-from kpipe.analysis.roofline.datasheets import architecture_of, datasheet_of, rates_per_sm
+from kpipe.analysis.roofline.datasheets import architecture_of, architecture_peaks, datasheet_of
 from kpipe.analysis.roofline.ncu_metrics import METRICS_READ, Metrics, read_metrics
 from kpipe.core.options import Calibration
 from kpipe.engine.context import Context
@@ -42,15 +42,6 @@ class Ceiling:
 
 
 CEILINGS = Table("_ceilings", Ceiling)
-
-
-def architecture_peaks(
-    capability: str | None, sm_count: int | None, clock_hz: float | None, name: str | None = None
-) -> dict[str, float]:
-    """Return the FLOPs a second of each pipe that such a GPU is known to have."""
-    if not sm_count or not clock_hz:
-        return {}
-    return {pipe: rate * sm_count * clock_hz for pipe, rate in rates_per_sm(capability, name).items()}
 
 
 def calibration_for(gpu: GpuInfo, calibrations: Sequence[Calibration]) -> Calibration | None:

@@ -3,10 +3,12 @@
 import re
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from kpipe.facts.model import GpuInfo
+if TYPE_CHECKING:
+    from kpipe.facts.model import GpuInfo
 
 
 class Architecture(msgspec.Struct, forbid_unknown_fields=True):
@@ -70,8 +72,17 @@ def rates_per_sm(capability: str | None, name: str | None) -> dict[str, int]:
     return {pipe: rate for pipe, rate in rates.items() if rate}
 
 
-def datasheet_of(gpu: GpuInfo) -> Datasheet | None:
+def datasheet_of(gpu: "GpuInfo") -> Datasheet | None:
     """Return the datasheet of a GPU whose bandwidth no input gives. The SM count tells a MIG slice from the whole."""
     if gpu.dram_bytes_per_s:
         return None
     return next((sheet for sheet in _file().gpu if gpu.name in sheet.names and gpu.sm_count == sheet.sm_count), None)
+
+
+def architecture_peaks(
+    capability: str | None, sm_count: int | None, clock_hz: float | None, name: str | None = None
+) -> dict[str, float]:
+    """Return the FLOPs a second of each pipe that such a GPU is known to have."""
+    if not sm_count or not clock_hz:
+        return {}
+    return {pipe: rate * sm_count * clock_hz for pipe, rate in rates_per_sm(capability, name).items()}

@@ -1,4 +1,4 @@
-"""The changes that kpipe proposes. Each file has a function `propose`, and ranking.py lists those."""
+"""The changes that kpipe proposes. Each file has a function `propose`, and known_fixes.py lists those."""
 
 import re
 from collections import Counter

@@ -3,7 +3,7 @@
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal, kernel_rows, named, weightiest
 from kpipe.analysis.prediction.step import Case, Step, Timeline
-from kpipe.analysis.roofline.ceilings import architecture_peaks
+from kpipe.analysis.roofline.datasheets import architecture_peaks
 from kpipe.core.database import Row
 
 FLOOR_NS = 5000  # a product takes this long however small it is
