@@ -24,6 +24,8 @@ from kpipe.engine.declarations import Stage
 from kpipe.facts.model import Facts, GpuInfo
 from kpipe.store import catalogue
 
+_MOST_THREADS = 8  # each of DuckDB's threads needs over 100 MB of the memory limit
+
 
 @dataclass(frozen=True)
 class Task:
@@ -60,6 +62,7 @@ def _run(task: Task, on_start: Reporter = silent) -> Outcome:
     # The matrices here are small, and BLAS's idle threads would spin on cores that other nodes need.
     with database.connect(scratch / "spill", limit) as connection, threadpool_limits(1, "blas"):
         connection.execute("SET GLOBAL parquet_metadata_cache = true")
+        connection.execute(f"SET threads = least(current_setting('threads'), {_MOST_THREADS})")
         workspace = Workspace(connection, task.inputs, task.options, scratch, list(task.findings), stored.macros)
         workspace.is_part = task.stage is Stage.PART
         to_run = nodes.all_nodes(connection, folder)

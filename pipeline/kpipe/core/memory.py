@@ -11,7 +11,7 @@ B = TypeVar("B")
 
 # With more activities than this, their arrays wait on disk and the stages of the analysis take turns.
 MOST_IN_MEMORY = 2_000_000
-_LEAST_FOR_QUERIES_MB, _QUERY_BYTES_PER_ACTIVITY = 2000, 60
+_LEAST_FOR_QUERIES_MB, _QUERY_BYTES_PER_ACTIVITY = 1200, 100
 _WORTH_RELEASING_KB = 1_000_000  # below this peak, fetching the pages again costs more than keeping them
 
 

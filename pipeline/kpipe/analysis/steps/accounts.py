@@ -19,6 +19,8 @@ from kpipe.core.arrays import NONE, Array, groups
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
 
+_AT_ONCE = 2_000_000  # activities, of which each takes about a hundred bytes here
+
 
 @dataclass
 class StepEnergy:
@@ -91,10 +93,9 @@ def _phases_of_member(context: Context, process: int, ids: Array, gap_ns: Array,
     return [np.concatenate(pair) for pair in zip(pieces, [path_id, ns, np.zeros(len(ns)), joules], strict=True)]
 
 
-def _phase_rows(gpu: int, pieces: list[Array], parents: list[int | None]) -> list[PhaseInSteps]:
-    path_id, *amounts = pieces
-    sums = np.column_stack([np.bincount(path_id + 1, each, len(parents) + 1)[1:] for each in amounts])
-    has_energy = not np.isnan(amounts[-1]).any()
+def _phase_rows(gpu: int, sums: Array, parents: list[int | None]) -> list[PhaseInSteps]:
+    """`sums` has a row for what is in no phase, and then one for each path."""
+    has_energy, sums = not np.isnan(sums[:, 2]).any(), sums[1:]
     for path in reversed(range(len(parents))):  # a path comes after the one above it
         if parents[path] is not None:
             sums[parents[path]] += sums[path]
@@ -128,8 +129,10 @@ def account_for_steps(context: Context) -> None:
     rows, parents = [], [path.parent_path_id for path in context.read(PATHS)]
     steady = np.flatnonzero(context.column(STEADY) & context.column(SELECTED) & bool(parents))
     for positions in groups(context.column(MEMBER, steady)).values():
-        ids = steady[positions]
-        step = step_id[ids[0]]
-        pieces = _phases_of_member(context, int(process[step]), ids, gap_ns[ids], gap_j[ids])
-        rows += _phase_rows(int(gpu[step]), pieces, parents)
+        step, sums = step_id[steady[positions[0]]], np.zeros((len(parents) + 1, 3))
+        for first in range(0, len(positions), _AT_ONCE):
+            ids = steady[positions[first : first + _AT_ONCE]]
+            path_id, *amounts = _phases_of_member(context, int(process[step]), ids, gap_ns[ids], gap_j[ids])
+            sums += np.column_stack([np.bincount(path_id - NONE, each, len(sums)) for each in amounts])
+        rows += _phase_rows(int(gpu[step]), sums, parents)
     context.write(PHASE_STEPS, rows)
