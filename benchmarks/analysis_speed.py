@@ -8,13 +8,11 @@ FOLDER keeps the tiled files. Ten million launches take about 5 GB there.
 import argparse
 import json
 import math
-import os
 import re
 import shutil
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +22,13 @@ from kpipe.launchers import tools
 
 REPORTS = "cuda_gpu_kern_sum,nvtx_kern_sum,nvtx_gpu_proj_sum,cuda_kern_exec_sum"
 KPIPE = [sys.executable, "-m", "kpipe"]
+# A process inherits its parent's peak of memory, so a small one starts the command.
+WATCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 # What must grow with the copies, and how exactly.
 TOTALS = {
     "SELECT sum(launches) FROM kernels": 0,
@@ -37,12 +42,11 @@ TOTALS = {
 
 def timed(command: list[Any]) -> tuple[float, float]:
     """Seconds, and the peak resident memory of its largest process in GB."""
-    began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    watched = subprocess.run([sys.executable, "-c", WATCHER, *command], capture_output=True, text=True)
+    if watched.returncode:
         sys.exit(f"this failed: {' '.join(map(str, command))}")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
+    seconds, peak_kb = map(float, watched.stdout.split())
+    return seconds, peak_kb * 1024 / 1e9
 
 
 def totals(run: Path) -> list[float]:

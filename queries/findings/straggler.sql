@@ -8,17 +8,26 @@ waits AS (
 others AS (
     SELECT sum(exposed_wait_ns) / count(DISTINCT rank) AS lost_ns, sum(wait_energy_j) AS lost_j FROM waits
 ),
-in_a_step AS (
-    SELECT sum(exposed_wait_ns / step_count) / count(DISTINCT rank) AS step_lost_ns,
-        sum(wait_energy_j / step_count) AS step_lost_j
-    FROM waits JOIN (SELECT step_id, steady FROM steps) USING (step_id)
+step_waits AS (
+    SELECT rank, gpu, path AS waited_in, sum(exposed_wait_ns / step_count) AS wait_ns,
+        sum(wait_energy_j / step_count) AS wait_j
+    FROM waits SEMI JOIN (FROM steps WHERE steady) USING (step_id)
         JOIN (SELECT rank, gpu, count(*) AS step_count FROM steps WHERE steady GROUP BY ALL) USING (rank, gpu)
-    WHERE steady
+        LEFT JOIN (SELECT phase_id, path FROM phases) USING (phase_id)
+    GROUP BY ALL
+),
+in_a_step AS (SELECT sum(wait_ns) / count(DISTINCT rank) AS step_lost_ns, sum(wait_j) AS step_lost_j FROM step_waits),
+-- A phase that holds the collective lasts as long on every rank, so the waiting in it is taken off.
+own_times AS (
+    SELECT p.rank, p.gpu, path, depth, any_value(step_ns) - coalesce(sum(wait_ns), 0) AS own_ns
+    FROM phases p LEFT JOIN step_waits w
+        ON p.rank = w.rank AND p.gpu = w.gpu AND starts_with(waited_in || '/', path || '/')
+    GROUP BY p.rank, p.gpu, path, depth
 ),
 longer AS (
     SELECT path, max(depth) AS depth,
-        max(step_ns) FILTER (is_straggler) - median(step_ns) FILTER (NOT is_straggler) AS longer_ns
-    FROM phases JOIN ranks USING (rank, gpu) GROUP BY path
+        max(own_ns) FILTER (is_straggler) - median(own_ns) FILTER (NOT is_straggler) AS longer_ns
+    FROM own_times JOIN ranks USING (rank, gpu) GROUP BY path
 ),
 -- The innermost phase that explains half of the waiting or more.
 culprit AS (

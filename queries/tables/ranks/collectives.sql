@@ -17,7 +17,8 @@ CREATE TABLE collectives (
     bytes BIGINT,           -- The larger of its input and its output.
     group_size INTEGER,     -- How many ranks take part.
     bus_bytes_per_s DOUBLE, -- Bus bandwidth as nccl-tests defines it. Waiting is left out of the time where wait_ns is known, and lowers it otherwise.
-    step_id BIGINT          -- Row of `steps`.
+    step_id BIGINT,         -- Row of `steps`.
+    phase_id BIGINT         -- Row of `phases`.
 );
 
 SELECT collective_id, activity_id AS launch_id, kernel_id, rank_of(process) AS rank, gpu, start_ns, end_ns, duration_ns,
@@ -25,7 +26,7 @@ SELECT collective_id, activity_id AS launch_id, kernel_id, rank_of(process) AS r
     if(collective_id IS NULL, NULL, wait_ns - hidden_wait_ns) AS exposed_wait_ns,
     if(collective_id IS NULL, NULL, came_last) AS came_last,
     if(collective_id IS NULL, NULL, energy_j * least(1, exposed_wait_ns / greatest(share_ns, 1))) AS wait_energy_j,
-    collective AS operation, message_bytes AS bytes, group_size, step_id,
+    collective AS operation, message_bytes AS bytes, group_size, step_id, phase_id,
     1e9 * ratio(message_bytes, duration_ns - wait_ns) * CASE
         WHEN regexp_matches(collective, 'all_?reduce', 'i') THEN 2 * ratio(group_size - 1, group_size)
         WHEN regexp_matches(collective, 'gather|scatter|all_?to_?all', 'i') THEN ratio(group_size - 1, group_size)

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from jobs import assert_same_tables, job
-from support import analyze, findings, mapping, needs_package, value, wait_until
-from traces import MS, constant, power_log
+from kpipe.reporting.finding_words import folded
+from support import analyze, cli, findings, mapping, needs_package, value, wait_until
+from traces import MS, S, Trace, constant, power_log
 
 
 def test_hidden_exposed_and_waiting():
@@ -27,6 +28,61 @@ def test_the_phase_in_which_a_straggler_falls_behind():
     assert "3.00 ms in a steady step" in said
     assert "1.20 J a step" in said
     assert "in step/forward, which takes 3.00 ms longer" in said
+
+
+def test_a_straggler_falls_behind_in_the_phase_that_holds_the_collective():
+    """Every rank's backward pass lasts 9 ms. Rank 1 computes for 7 of those, and the others for 4."""
+    paths = []
+    for rank in range(3):
+        trace = Trace(gpus=[rank], rank=rank)
+        for start in range(S, 2 * S, 10 * MS):
+            trace.range("step", start - 2, start + 10 * MS - 3)
+            trace.range("backward", start + MS - 1, start + 10 * MS - 4)
+            joins = trace.kernel("wgrad", trace.kernel("gemm", start, MS), (7 if rank == 1 else 4) * MS)
+            trace.kernel("ncclDevKernel_AllReduce", joins, start + 10 * MS - joins)
+        paths.append(trace.write(f"rank{rank}.sqlite"))
+    assert "in step/backward, which takes 3.00 ms longer" in findings(analyze(paths))["straggler"]
+
+
+def test_every_rank_gains_what_tracing_cost_the_straggler():
+    """Rank 1's host sets the pace with 100 launches a step. Tracing added 5 µs to each, so all take 9.5 ms, not 10."""
+    paths = []
+    for rank in range(2):
+        trace = Trace(gpus=[rank], rank=rank)
+        for start in range(S, 2 * S, 10 * MS):
+            joins = start + (8 if rank else 5) * MS
+            for launched in range(start, joins, 80_000 if rank else 5 * MS):
+                trace.kernel("add", launched, 10_000 if rank else 5 * MS)
+            trace.kernel("ncclDevKernel_AllReduce", joins, start + 10 * MS - 1000 - joins)
+            trace.call("cudaDeviceSynchronize", joins + 1, start + 10 * MS - 500)
+        paths.append(trace.write(f"rank{rank}.sqlite"))
+    plain_ms = mapping(analyze(paths), "SELECT gpu, plain_step_ns / 1e6 FROM summary")
+    assert plain_ms == pytest.approx({0: 9.5, 1: 9.5}, abs=0.02)
+
+
+def test_ranks_in_lockstep_on_one_host_are_not_taken_for_one_trace():
+    paths = []
+    for rank in range(2):
+        trace = Trace(gpus=[rank])
+        trace.kernel("gemm", S, MS)
+        paths.append(trace.write(f"rank{rank}.sqlite"))
+    assert mapping(analyze(paths), "SELECT gpu, busy_ns FROM summary") == {0: MS, 1: MS}
+
+
+def test_the_screen_of_a_large_job_shows_the_typical_rank_and_the_straggler():
+    run = analyze(job(12, slow=7), power_log(constant(400), gpu=2))
+    shown = cli("show", run.path)
+    assert "straggler 7" in shown.stdout
+    assert "typical" in shown.stdout
+    assert shown.stdout.count("node") <= 3  # those two, and rank 0, which computes for longer
+    assert shown.stderr.count("Rank 7 comes last") == 1
+
+
+def test_a_finding_of_many_gpus_is_said_once():
+    found = [{"code": "capped", "gpu": gpu, "message": f"{gpu} is capped."} for gpu in (4, 0, 2)]
+    alone = {"code": "straggler", "gpu": 2, "message": "2 is late."}
+    said = [each["message"] for each in folded([*found, alone])]
+    assert said == ["4 is capped. See `findings` for 2 other GPUs.", "2 is late."]
 
 
 def test_collectives_align_a_host_whose_clock_is_off():

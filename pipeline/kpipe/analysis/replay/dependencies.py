@@ -90,7 +90,8 @@ class _Builder:
                 start_ns = until_ns
 
     def _add_gap(self, start_ns: int, end_ns: int, tid: int) -> None:
-        upcoming = self._calls[len(self._first_activities) :][:_CALLS_TO_UPLOAD]
+        done = len(self._first_activities)
+        upcoming = self._calls[done : done + _CALLS_TO_UPLOAD]
         is_long = end_ns - start_ns >= _LOADER_WAIT_NS
         if self._has_loader and is_long and any(call[0].is_upload for call in upcoming):
             wait = self._append("loader", start_ns, end_ns, tid, None)

@@ -40,7 +40,7 @@ class ReplayedStep:
     with_tracing_ns: float
     replayed_ns: float
     measured_ns: float | None
-    is_coupled: bool  # whether it waits for other ranks
+    is_coupled: bool  # whether it waits for other ranks, or they for it
     knows_cost_of_tracing: bool
 
 
@@ -105,7 +105,7 @@ def replay_steps(context: Context) -> None:
                 with_tracing_ns=Replay(events, with_tracing=True).step_ns,
                 replayed_ns=replay.step_ns,
                 measured_ns=measured_ns.get(steps.process),
-                is_coupled=any(activity.peer_wait_ns for activity in each.activities),
+                is_coupled=any(activity.has_peers for activity in each.activities),
                 knows_cost_of_tracing=_cost_of_tracing_is_known(context, steps),
             )
         )

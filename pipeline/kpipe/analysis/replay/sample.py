@@ -36,7 +36,8 @@ class Activity:
     may_block: bool  # whether it is a copy for which its call may wait
     is_upload: bool
     phase_id: int | None
-    peer_wait_ns: int  # the part of a collective in which it waited for other ranks
+    has_peers: bool  # whether it is a collective that other ranks were seen to join
+    peer_wait_ns: int  # the part of such a one in which it waited for them
 
 
 @dataclass
@@ -87,7 +88,7 @@ SELECT first_step_id, activity_id, step_id, kind, stream, start_ns, end_ns, tid,
     in_graph IS TRUE OR kind = 'graph',
     coalesce(pageable AND (transfer <> 'host_to_device' OR bytes > 65536), false)
         OR (process, call_ns) IN (SELECT (process, start_ns) FROM _waits),
-    transfer IS NOT DISTINCT FROM 'host_to_device', phase_id, coalesce(wait_ns, 0)
+    transfer IS NOT DISTINCT FROM 'host_to_device', phase_id, collective_id IS NOT NULL, coalesce(wait_ns, 0)
 FROM _sampled_events LEFT JOIN _collective_launches USING (activity_id) WHERE call_end_ns IS NOT NULL
 ORDER BY call_ns, correlation_id, start_ns, activity_id
 """

@@ -55,18 +55,18 @@ def _typical(gpus: Sequence[Row]) -> Row:
     return sorted(gpus, key=lambda gpu: gpu["step_ns"])[len(gpus) // 2]
 
 
-def _notable(connection: Connection) -> list[Row]:
-    """Return the GPUs with steps: the typical one, a straggler's, and then the farthest from the usual."""
+def few_of(rows: Sequence[Row]) -> Sequence[Row]:
+    """Return all rows of a small job. Of a large one, return the first few that have a note, such as "typical"."""
+    return rows if len(rows) <= MOST_GPUS else [row for row in rows if row["note"]][:_MOST_OF_LARGE_JOB]
+
+
+def _gpus_to_list(connection: Connection, gpus: Sequence[Row]) -> Sequence[Row]:
+    if len(gpus) <= MOST_GPUS:
+        return gpus
     notable: dict[int, Row] = {}
     for row in answer(connection, "notable_ranks", where="steps > 0"):
-        note = "straggler" if row["is_straggler"] else "typical" if row["is_typical"] else None
-        notable.setdefault(row["gpu"], {**row, "note": note})
-    return list(notable.values())
-
-
-def few_of(rows: Sequence[Row]) -> Sequence[Row]:
-    """Return all rows of a small job, and the first few of a large one, where the notable ones come first."""
-    return rows if len(rows) <= MOST_GPUS else rows[:_MOST_OF_LARGE_JOB]
+        notable.setdefault(row["gpu"], row)
+    return few_of(list(notable.values()))
 
 
 def show_heading(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> None:
@@ -83,7 +83,7 @@ def show_tables(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> 
     """Print what to change, and where the step's time and energy go."""
     predictions.show_fixes(screen, connection, _typical(gpus))
     if len(gpus) > 1:
-        show_rows(screen, few_of(gpus if len(gpus) <= MOST_GPUS else _notable(connection)), _GPUS, len(gpus), "summary")
+        show_rows(screen, _gpus_to_list(connection, gpus), _GPUS, len(gpus), "summary")
     show_rows(screen, answer(connection, "step_categories", MOST_CATEGORIES), _CATEGORIES)
     phases, phase_count = phase_tree(connection, MOST_PHASES)
     if len(phases) > 1 or (phases and phases[0]["name"] != gpus[0]["step_name"]):
