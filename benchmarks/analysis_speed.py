@@ -6,6 +6,7 @@ FOLDER keeps the tiled files. Ten million launches take about 5 GB there.
 """
 
 import argparse
+import compileall
 import json
 import math
 import re
@@ -59,12 +60,14 @@ def measure(options: argparse.Namespace, short: Path, copies: int, once: list[fl
         tiling.tile_trace(short, trace, copies)
         tiling.tile_power(short, options.power, power, copies)
     huge = copies * once[0] > 5e6
-    analyze = [*KPIPE, "analyze", "--no-report", trace, options.counters, power, "-o", run]
+    alone = [*KPIPE, "analyze", "--no-report", "-o", run, trace]
     stats = [tools.find("nsys").path, "stats", "--report", REPORTS, "--format", "csv", trace]
-    ours, theirs = [], []
+    ours, theirs, alone_s = [], [], []
     for _ in range(1 if huge else options.repeats):
         shutil.rmtree(run, ignore_errors=True)
-        ours.append(timed(analyze + ["--memory-limit", "1GB"] * huge))
+        alone_s.append(timed(alone)[0])
+        shutil.rmtree(run)
+        ours.append(timed([*alone, options.counters, power]))
         theirs.append(timed(stats) if options.nsys else (math.nan, math.nan))
     for (query, tolerance), found, short_total in zip(TOTALS.items(), totals(run), once, strict=True):
         if not math.isclose(found, copies * short_total, rel_tol=tolerance):
@@ -81,27 +84,45 @@ def measure(options: argparse.Namespace, short: Path, copies: int, once: list[fl
         file=sys.stderr,
     )
     (our_s, our_gb), (their_s, their_gb) = (map(statistics.median, zip(*each, strict=True)) for each in (ours, theirs))
-    sql_s = statistics.median(timed([*KPIPE, "sql", run, "SELECT label, total_ns FROM kernels"])[0] for _ in range(5))
-    row = f"| {copies * once[0]:,} | {our_s:.1f} s | {their_s:.1f} s | {their_s / our_s:.1f}× | {our_gb:.2f} GB | "
-    row += f"{their_gb:.2f} GB | {sql_s:.2f} s |"
+    cells = [f"{copies * once[0]:,}", f"{their_s:.1f} s"]
+    cells += [f"{seconds:.1f} s, {their_s / seconds:.1f}×" for seconds in (our_s, statistics.median(alone_s))]
+    row = f"| {' | '.join(cells)} | {our_gb:.2f} GB | {their_gb:.2f} GB |"
     return re.sub("nan[^|]*", "– ", row)  # Without nsys, its cells are empty.
+
+
+def measure_afterwards(run: Path) -> str:
+    """Time the commands that are given a stored run. Each analysis has another option than the last."""
+    commands = [
+        [["sql", run, "SELECT label, total_ns FROM kernels"]] * 5,
+        [["show", run]] * 5,
+        [["whatif", run, "--graphs"]] * 5,
+        [["diff", run, run]] * 5,
+        [["analyze", run, "--no-report", "--items", str(items)] for items in (1, 2, 3)],
+        [["analyze", run, "--no-report", "--step", "step"]],
+    ]
+    seconds = [statistics.median(timed([*KPIPE, *each])[0] for each in repeats) for repeats in commands]
+    return f"| {totals(run)[0]:,} | " + " | ".join(f"{each:.2f} s" for each in seconds) + " |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in "trace", "counters", "power", "folder":
         parser.add_argument(name, type=Path)
-    parser.add_argument("--launches", type=float, nargs="+", default=[1, 1e6, 1e7], help="at least this many")
+    parser.add_argument("--launches", type=float, nargs="+", default=[1, 2e5, 1e6, 1e7], help="at least this many")
     parser.add_argument("--repeats", type=int, default=3, help="for a median; above five million launches, 1")
     parser.add_argument("--no-nsys", dest="nsys", action="store_false", help="time only kpipe")
     options = parser.parse_args()
+    compileall.compile_dir(Path(kpipe.__file__).parent, quiet=1)  # as pip does when it installs
     options.folder.mkdir(parents=True, exist_ok=True)
     if not (short := options.folder / "short.sqlite").exists():
         tools.find("nsys").run("export", "--type", "sqlite", "--output", short, options.trace)
     once = totals(kpipe.analyze(short, options.counters, options.power, output=options.folder / "short").path)
-    lines = [measure(options, short, math.ceil(launches / once[0]), once) for launches in options.launches]
-    print("| Launches | kpipe | nsys stats | Ratio | kpipe's memory | nsys's | `kpipe sql` |")
-    print("|--:|--:|--:|--:|--:|--:|--:|", *lines, sep="\n")
+    sizes = [math.ceil(launches / once[0]) for launches in options.launches]
+    lines = [measure(options, short, copies, once) for copies in sizes]
+    print("| Launches | nsys stats | kpipe, with counters and power | The trace alone | kpipe's memory | nsys's |")
+    print("|--:|--:|--:|--:|--:|--:|", *lines, sep="\n")
+    print("\n| Launches | `sql` | `show` | `whatif` | `diff` | `analyze --items` | `analyze --step` |")
+    print("|--:|--:|--:|--:|--:|--:|--:|", *(measure_afterwards(options.folder / f"run{n}") for n in sizes), sep="\n")
     print(f"`kpipe --help`: {statistics.median(timed([*KPIPE, '--help'])[0] for _ in range(5)):.2f} s")
 
 

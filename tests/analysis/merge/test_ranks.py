@@ -78,6 +78,16 @@ def test_the_screen_of_a_large_job_shows_the_typical_rank_and_the_straggler():
     assert shown.stderr.count("Rank 7 comes last") == 1
 
 
+def test_the_screen_of_many_gpus_without_steps_shows_the_outlier():
+    trace = Trace(gpus=range(10))
+    for gpu in range(10):
+        trace.kernel("gemm", S, (3 if gpu == 9 else 1) * MS, device=gpu)
+    shown = cli("show", analyze(trace.write("job.sqlite")).path).stdout
+    assert "outlier 9" in shown
+    assert "typical 5" in shown
+    assert "and 8 more" in shown
+
+
 def test_a_finding_of_many_gpus_is_said_once():
     found = [{"code": "capped", "gpu": gpu, "message": f"{gpu} is capped."} for gpu in (4, 0, 2)]
     alone = {"code": "straggler", "gpu": 2, "message": "2 is late."}

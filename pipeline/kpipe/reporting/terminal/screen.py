@@ -15,7 +15,7 @@ from kpipe.store.folder import PAGE
 from kpipe.store.query import answer, querying
 from kpipe.store.run import Run
 
-MOST_GPUS, MOST_PHASES, MOST_KERNELS, MOST_FINDINGS = 8, 10, 10, 8
+MOST_PHASES, MOST_KERNELS, MOST_FINDINGS = 10, 10, 8
 _FIX_OF_FINDING = {
     "launch_bound": "cuda_graphs",
     "sync_in_step": "remove_sync",
@@ -26,7 +26,7 @@ _FIX_OF_FINDING = {
 }
 
 _GPUS = [
-    GPU,
+    step.NOTED_GPU,
     text("Host", "host"),
     text("Model", "name"),
     figure("Span", "span_ns", units.duration),
@@ -85,7 +85,7 @@ def _show_heading(screen: Screen, run: Run, connection: Connection, gpus: Sequen
         screen.parts(step_words.whole_time(gpus[0]))
         screen.parts(step_words.whole_energy(gpus[0]))
     else:
-        show_rows(screen, gpus[:MOST_GPUS], _GPUS, len(gpus), "summary")
+        show_rows(screen, step.gpus_to_list(connection, gpus), _GPUS, len(gpus), "summary")
 
 
 def _show_whole_run(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> None:

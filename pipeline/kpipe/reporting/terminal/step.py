@@ -14,9 +14,10 @@ from kpipe.store.query import answer
 MOST_GPUS, MOST_CATEGORIES, MOST_PHASES, MOST_KERNELS = 8, 7, 10, 8
 _MOST_OF_LARGE_JOB = 5
 
+NOTED_GPU = Column("GPU", "gpu", lambda row: f"{row.get('note') or ''} {row['gpu']}".strip())
 _LAUNCHES = figure("Launches", "launches", lambda count: f"{round(count, 1):,g}")
 _GPUS = [
-    Column("GPU", "gpu", lambda row: f"{row.get('note') or ''} {row['gpu']}".strip()),
+    NOTED_GPU,
     text("Host", "host"),
     figure("Steps", "steps"),
     figure("One step", "plain_step_ns", units.duration),
@@ -60,11 +61,12 @@ def few_of(rows: Sequence[Row]) -> Sequence[Row]:
     return rows if len(rows) <= MOST_GPUS else [row for row in rows if row["note"]][:_MOST_OF_LARGE_JOB]
 
 
-def _gpus_to_list(connection: Connection, gpus: Sequence[Row]) -> Sequence[Row]:
+def gpus_to_list(connection: Connection, gpus: Sequence[Row]) -> Sequence[Row]:
+    """Return all these GPUs, or of many the typical one and those that stand out."""
     if len(gpus) <= MOST_GPUS:
         return gpus
     notable: dict[int, Row] = {}
-    for row in answer(connection, "notable_ranks", where="steps > 0"):
+    for row in answer(connection, "notable_ranks", where="steps > 0" if gpus[0]["steps"] else "true"):
         notable.setdefault(row["gpu"], row)
     return few_of(list(notable.values()))
 
@@ -83,7 +85,7 @@ def show_tables(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> 
     """Print what to change, and where the step's time and energy go."""
     predictions.show_fixes(screen, connection, _typical(gpus))
     if len(gpus) > 1:
-        show_rows(screen, _gpus_to_list(connection, gpus), _GPUS, len(gpus), "summary")
+        show_rows(screen, gpus_to_list(connection, gpus), _GPUS, len(gpus), "summary")
     show_rows(screen, answer(connection, "step_categories", MOST_CATEGORIES), _CATEGORIES)
     phases, phase_count = phase_tree(connection, MOST_PHASES)
     if len(phases) > 1 or (phases and phases[0]["name"] != gpus[0]["step_name"]):
