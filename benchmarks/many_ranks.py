@@ -54,7 +54,9 @@ def measure(options: argparse.Namespace, ranks: int) -> str:
     found = kpipe.open(run).sql("SELECT count(*), min(launches), list(rank) FILTER (is_straggler) FROM ranks").row(0)
     if (found[0], found[2]) != (ranks, [LATE_RANK]):
         sys.exit(f"the run has {found[0]} ranks, and the stragglers {found[2]}")
-    times = f"{seconds:.0f} s | {cpu_s:.0f} s | {cpu_s / ranks:.2f} s"
+    stages = kpipe.open(run).manifest["seconds"]
+    alone_s = stages["matching the ranks"] + stages["joining the ranks"]
+    times = f"{seconds:.0f} s | {alone_s:.0f} s | {cpu_s:.0f} s | {cpu_s / ranks:.2f} s"
     return f"| {ranks:,} | {found[1]:,} | {times} | {caller_gb:.2f} GB | {worker_gb:.2f} GB |"
 
 
@@ -66,8 +68,8 @@ def main() -> None:
     parser.add_argument("--launches", type=int, help="keep only this many of each rank's")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    print("| Ranks | Launches of each | Time | CPU time | For each rank | The caller's memory | A worker's |")
-    print("|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Ranks | Launches | Time | On one worker | CPU time | For each rank | The caller's memory | A worker's |")
+    print("|--:|--:|--:|--:|--:|--:|--:|--:|")
     for ranks in options.ranks:
         print(measure(options, ranks), flush=True)
 

@@ -1,6 +1,7 @@
 """Runs the graph on a run's facts: at once for a few traces, and in parts for a large job."""
 
 import shutil
+import time
 import uuid
 from collections import Counter
 from collections.abc import Sequence
@@ -83,6 +84,13 @@ class _Runner:
 
     def __init__(self, resources: Resources, cluster: workers.Cluster | None) -> None:
         self._resources, self._cluster = resources, cluster
+        self.seconds: dict[str, float] = {}  # of each stage
+
+    def run_stage(self, tasks: Sequence[Task], doing: str) -> list[Outcome]:
+        began = time.perf_counter()
+        outcomes = self.run(tasks, doing)
+        self.seconds[doing] = time.perf_counter() - began
+        return outcomes
 
     def run(self, tasks: Sequence[Task], doing: str) -> list[Outcome]:
         report, jobs = self._resources.on_stage, self._resources.jobs or workers.default_jobs()
@@ -103,17 +111,17 @@ class _Runner:
 
 def _run_in_parts(whole: Task, runner: _Runner) -> list[Outcome]:
     """Return the outcomes of the first stage, of each part, and of the last stage."""
-    (first,) = runner.run([replace(whole, stage=Stage.BEFORE)], "matching the ranks")
+    (first,) = runner.run_stage([replace(whole, stage=Stage.BEFORE)], "matching the ranks")
     later = replace(whole, findings=(), before=first.stored)
     facts = {each.folder.name: each for each in whole.inputs}
     tasks = [replace(later, stage=Stage.PART, inputs=[facts[name] for name in part.inputs]) for part in first.parts]
-    each = runner.run(tasks, "analysing the ranks")
+    each = runner.run_stage(tasks, "analysing the ranks")
     for cut, error in each[0].refusals.items():
         if all(cut in part.refusals for part in each):
             raise error
     findings = [found for outcome in (first, *each) for found in outcome.findings]
     last = replace(later, stage=Stage.AFTER, inputs=(), findings=findings, parts=[part.stored for part in each])
-    return [first, *each, *runner.run([last], "joining the ranks")]
+    return [first, *each, *runner.run_stage([last], "joining the ranks")]
 
 
 def build_tables(
@@ -128,6 +136,7 @@ def build_tables(
                 path.rename(tables / path.name)
     shutil.rmtree(whole.scratch)
     seconds = Counter[str]()
+    seconds.update(runner.seconds)
     for outcome in outcomes:
         seconds.update(outcome.seconds)
     return {name: round(total, 3) for name, total in seconds.items()}, outcomes[0].gpus

@@ -57,7 +57,7 @@ def analyze(
         Option("--jobs", "-j", min=1, metavar="N", help="Inputs to read, and parts of a job to analyse, at once."),
     ] = None,
     memory_limit: Annotated[
-        str | None, Option(metavar="SIZE", help="DuckDB's memory, such as 1GB; the rest spills.")
+        str | None, Option(metavar="SIZE", help="DuckDB's memory, by default 1.2GB or more; the rest spills.")
     ] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Do the work on this Dask cluster.")] = None,
 ) -> None:

@@ -8,11 +8,14 @@ from kpipe.analysis.compare import basis, causes, gates
 from kpipe.analysis.compare.causes import Change
 from kpipe.analysis.compare.predicted import predicted
 from kpipe.analysis.compare.result import CategoryRow, ChangeRow, Comparison, KernelRow, PhaseRow, TotalRow
-from kpipe.analysis.compare.side import WHOLE_RUN, Amount, Scope, Side
+from kpipe.analysis.compare.side import READS, WHOLE_RUN, Amount, Scope, Side
 from kpipe.analysis.compare.with_steps import with_steps
+from kpipe.analysis.prediction import known_fixes
 from kpipe.core import database
 from kpipe.store.query import querying
 from kpipe.store.run import Run, distinct_names
+
+_NEEDED = "FROM " + ", ".join([*READS, *known_fixes.READS, "fixes"])
 
 
 def _tidy(ns: float, digits: int = 6) -> float:
@@ -131,8 +134,8 @@ def compare(
     with (
         with_steps(run_a, step) as stepped_a,
         with_steps(run_b, step) as stepped_b,
-        querying([stepped_a]) as in_a,
-        querying([stepped_b]) as in_b,
+        querying([stepped_a], _NEEDED) as in_a,
+        querying([stepped_b], _NEEDED) as in_b,
         ThreadPoolExecutor(2) as pool,
     ):
         replaying = pool.submit(predicted, database.cursor(in_a), database.cursor(in_b))

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kpipe.analysis.compare.causes import ShapeTime
-from kpipe.core.database import Connection
+from kpipe.core.database import Connection, rows
 from kpipe.core.errors import KpipeError
-from kpipe.store.query import answer
 from kpipe.store.run import Run
 
+READS = ["_kernel_margins", "_path_totals", "_run_totals", "_step_totals", "_launch_groups", "_gap_groups"]
 WHOLE_RUN = ""  # the path above all others
 _WHOLE_STEP = 0.99  # a cut that keeps this much of a step's busy time keeps the step
 
@@ -116,12 +116,12 @@ class Side:
 
     def __init__(self, run: Run, connection: Connection) -> None:
         self.run = run
-        self.kernels = {row["kernel_id"]: _Kernel(**row) for row in answer(connection, "kernel_margins")}
-        self.phases = {row["path"]: _PathTotals(**row) for row in answer(connection, "path_totals")}
-        self.whole = _RunTotals(**answer(connection, "run_totals")[0])
-        self.steps = _StepTotals(**answer(connection, "step_totals")[0])
-        launches = [_LaunchGroup(**row) for row in answer(connection, "launch_groups")]
-        gaps = [_GapGroup(**row) for row in answer(connection, "gap_groups")]
+        self.kernels = {row["kernel_id"]: _Kernel(**row) for row in rows(connection, "FROM _kernel_margins")}
+        self.phases = {row["path"]: _PathTotals(**row) for row in rows(connection, "FROM _path_totals")}
+        self.whole = _RunTotals(**rows(connection, "FROM _run_totals")[0])
+        self.steps = _StepTotals(**rows(connection, "FROM _step_totals")[0])
+        launches = [_LaunchGroup(**row) for row in rows(connection, "FROM _launch_groups")]
+        gaps = [_GapGroup(**row) for row in rows(connection, "FROM _gap_groups")]
         if not launches:
             raise KpipeError(f"{run.path} has no timed kernels, so there is nothing to compare")
         self.known_as: dict[int, int] = {}  # for kernels that the other run has under another id

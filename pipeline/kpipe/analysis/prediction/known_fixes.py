@@ -15,7 +15,7 @@ from kpipe.analysis.prediction.fixes import (
     remove_sync,
     tensor_cores,
 )
-from kpipe.analysis.prediction.step import Step
+from kpipe.analysis.prediction.step import TABLES, Step
 
 # By code. Changes are made in this order, so the work that a graph cannot hold is gone before graphs are formed.
 FIXES: dict[str, Callable[[Step], Proposal | None]] = {
@@ -30,3 +30,4 @@ FIXES: dict[str, Callable[[Step], Proposal | None]] = {
     "overlap_communication": overlap_communication.propose,
     "cuda_graphs": cuda_graphs.propose,
 }
+READS = [*TABLES, *remove_sync.TABLES, *kernel.TABLES]  # the public tables that a step and its fixes read

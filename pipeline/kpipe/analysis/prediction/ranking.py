@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from kpipe.analysis.prediction import step as model
-from kpipe.analysis.prediction.fixes import kernel, remove_sync
-from kpipe.analysis.prediction.known_fixes import FIXES
+from kpipe.analysis.prediction.known_fixes import FIXES, READS
 from kpipe.analysis.prediction.result import Outcome
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
@@ -40,7 +39,7 @@ class Together(Outcome):
 RANKED, TOGETHER = Table("_fixes", Fix), Table("_fixes_together", Together)
 
 
-@node("fixes", reads=[*model.TABLES, *remove_sync.TABLES, *kernel.TABLES], makes=[RANKED, TOGETHER])
+@node("fixes", reads=READS, makes=[RANKED, TOGETHER])
 def rank_fixes(context: Context) -> None:
     """Predict the step after each fix by itself, and after the best few."""
     step, rows, changes = model.Step(context.connection), [], {}
