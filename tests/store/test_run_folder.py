@@ -114,7 +114,12 @@ def test_a_full_disk_is_not_blamed_on_a_report_and_loses_no_rank():
 DIES_AT_A_RENAME = """
 import itertools, os, sys, kpipe
 renames = itertools.count()
-sys.addaudithook(lambda event, _: event == "os.rename" and next(renames) == int(sys.argv[1]) and os._exit(9))
+def die(event, paths):
+    if event != "os.rename" or ("scratch" in str(paths[0]) and "launches" not in str(paths[0])):
+        return  # one table stands for all that are moved within the hidden folder
+    if next(renames) == int(sys.argv[1]):
+        os._exit(9)
+sys.addaudithook(die)
 kpipe.analyze(sys.argv[2], output="run", report=False)
 """
 

@@ -2,7 +2,7 @@
 --
 -- Needs all ranks.
 CREATE TABLE ranks (
-    rank INTEGER,               -- The launcher's rank, or else the ordinal of the process.
+    rank INTEGER,               -- The launcher's rank, or that in the name of its file, or else the ordinal of the process.
     gpu INTEGER,                -- The GPU.
     host VARCHAR,               -- The machine.
     pid BIGINT,                 -- Process.
@@ -22,7 +22,8 @@ CREATE TABLE ranks (
     is_straggler BOOLEAN,       -- Whether it caused twice the waiting of any other rank, and at least 1% of their time.
     clock_method VARCHAR,       -- What placed its trace in time: one_trace, wall_clock, collectives (their ends), or none.
     clock_correction_ns BIGINT, -- How far collectives moved it from where its host's wall clock put it.
-    clock_error_ns DOUBLE       -- 90% of its collectives end within this of the first rank's; NULL where none can tell.
+    clock_error_ns DOUBLE,      -- 90% of its collectives end within this of the first rank's; NULL where none can tell.
+    trace VARCHAR               -- The name of its trace's file.
 );
 
 WITH working AS (
@@ -44,6 +45,6 @@ SELECT * EXCLUDE (communication_ns, hidden_ns), coalesce(communication_ns, 0) AS
     coalesce(hidden_ns, 0) AS hidden_ns, coalesce(communication_ns - hidden_ns, 0) AS exposed_ns,
     caused_wait_ns >= 2 * max(caused_wait_ns) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE CURRENT ROW)
         AND caused_wait_ns >= 0.01 * (sum(span_ns) OVER () - span_ns) AS is_straggler
-FROM working JOIN _processes USING (process) JOIN (SELECT input, COLUMNS('^clock_') FROM _inputs) USING (input)
+FROM working JOIN _processes USING (process) JOIN (SELECT input, label AS trace, COLUMNS('^clock_') FROM _inputs) USING (input)
     LEFT JOIN waits USING (rank, gpu) LEFT JOIN _member_overlap ON member = on_gpu(process, gpu)
 ORDER BY rank, gpu;

@@ -88,6 +88,16 @@ def test_the_screen_of_many_gpus_without_steps_shows_the_outlier():
     assert "and 8 more" in shown
 
 
+@pytest.mark.parametrize(("name", "ranks"), [("job.Rank_{}.sqlite", [0, 2, 10]), ("crank{}.sqlite", [0, 1, 2])])
+def test_a_missing_trace_does_not_renumber_ranks_that_their_files_name(name, ranks):
+    names = [name.format(number) for number in (0, 2, 10)]
+    for gpu, each in enumerate(names):
+        trace = Trace(gpus=[gpu])
+        trace.kernel("gemm", S, MS)
+        trace.write(each)
+    assert mapping(analyze(names), "SELECT rank, trace FROM ranks") == dict(zip(ranks, names, strict=True))
+
+
 def test_a_finding_of_many_gpus_is_said_once():
     found = [{"code": "capped", "gpu": gpu, "message": f"{gpu} is capped."} for gpu in (4, 0, 2)]
     alone = {"code": "straggler", "gpu": 2, "message": "2 is late."}

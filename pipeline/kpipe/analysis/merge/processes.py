@@ -1,5 +1,6 @@
 """Numbers the processes of all traces, and gives each a rank."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -41,10 +42,27 @@ def _present_in(context: Context, facts: Facts, table: str, condition: str = "tr
     return {process for (process,) in context.tuples(query)}
 
 
-def _assign_ranks(processes: Sequence[RunProcess]) -> None:
-    """Keep the launcher's ranks if each process with GPU work has one of its own. Number all the rest in order."""
-    told = [process.rank for process in processes if process.has_activities]
-    are_usable = None not in told and len(set(told)) == len(told)
+def _rank_in(file_name: str) -> int | None:
+    found = re.search(r"(?<![a-z])rank[-_ ]?(\d{1,6})(?!\d)", file_name, re.IGNORECASE)
+    return int(found[1]) if found else None
+
+
+def _are_distinct(ranks: Sequence[int | None]) -> bool:
+    return None not in ranks and len(set(ranks)) == len(ranks)
+
+
+def _assign_ranks(processes: Sequence[RunProcess], inputs: Sequence[Facts]) -> None:
+    """Keep the launcher's ranks, or else those in the files' names, if each process with GPU work has one of its own.
+
+    Number all the rest in order.
+    """
+    working = [process for process in processes if process.has_activities]
+    told = [process.rank for process in working]
+    if not _are_distinct(told) and len(working) > 1:
+        told = [_rank_in(inputs[process.input].label) for process in working]
+    for process, rank in zip(working, told, strict=True):
+        process.rank = rank
+    are_usable = _are_distinct(told)
     unranked = [process for process in processes if not (are_usable and process.has_activities)]
     unranked.sort(
         key=lambda each: (
@@ -86,5 +104,5 @@ def number_processes(context: Context, inputs: Sequence[Facts], shifts_ns: Seque
                     recorded_to_ns=shift_ns + facts.recorded_ns if facts.recorded_ns else None,
                 )
             )
-    _assign_ranks(processes)
+    _assign_ranks(processes, inputs)
     return processes
