@@ -70,6 +70,17 @@ def test_pytorch_traces_number_their_operators_apart(both_ways):
     assert mapping(run, joined) == {0: 2 * 64**3, 1: 6 * 64**3, 2: 14 * 64**3}
 
 
+def test_operators_that_share_a_kernel_keep_their_own_names(both_ways):
+    paths = []
+    for rank, names in enumerate([["aten::add", "aten::sub"], ["aten::sub"]]):
+        trace = TorchTrace(distributedInfo={"rank": rank}, host_name=f"node{rank}")
+        for call, name in enumerate(names):
+            trace.operator(name, 100 * call, 20, [[64], [64]]).launch("add", 100 * call + 1, 9)
+        paths.append(trace.write(f"rank{rank}.json"))
+    named = "SELECT gpu, list(operator ORDER BY operator) FROM roofline GROUP BY gpu"
+    assert mapping(both_ways(paths), named) == {0: ["aten::add", "aten::sub"], 1: ["aten::sub"]}
+
+
 def unlike_ranks(gpus):
     """Each rank has one kernel from 1 s on, 10 ms after that of the one before. Only the last has a range."""
     paths = []

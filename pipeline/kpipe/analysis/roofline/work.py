@@ -41,7 +41,7 @@ def _add_declared(context: Context, works: list[Work], work_id: Array, key: Arra
     pass_id, pass_size = np.full(len(key), NONE, np.int32), np.ones(len(key), np.int32)
 
     def assign(launches: Array, work: Work, told_apart_by: object) -> None:
-        identity = told_apart_by, work.source, work.flops, work.dram_bytes, *work.pipe_flops
+        identity = told_apart_by, work.operator, work.source, work.flops, work.dram_bytes, *work.pipe_flops
         if identity not in numbers:
             numbers[identity] = len(works)
             works.append(work)
