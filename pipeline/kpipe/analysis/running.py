@@ -87,12 +87,14 @@ class _Runner:
         self.seconds: dict[str, float] = {}  # of each stage
 
     def run_stage(self, tasks: Sequence[Task], doing: str) -> list[Outcome]:
+        """Run the tasks of one stage, and note how long that took."""
         began = time.perf_counter()
         outcomes = self.run(tasks, doing)
         self.seconds[doing] = time.perf_counter() - began
         return outcomes
 
     def run(self, tasks: Sequence[Task], doing: str) -> list[Outcome]:
+        """Return the tasks' outcomes in their order. `doing` names the work in progress and in errors."""
         report, jobs = self._resources.on_stage, self._resources.jobs or workers.default_jobs()
         if not self._cluster and (len(tasks) == 1 or jobs == 1):
             return [_run(task, report) for task in tasks]

@@ -87,9 +87,9 @@ def cost(connection: Connection, gpu: Row) -> list[str]:
 
 
 def spread(gpu: Row) -> list[str]:
-    """Return the parts of the line about the traced steps."""
+    """Return the parts of the line about the traced steps. A single step has no spread."""
     mean, median, high = (units.duration(gpu[name]) for name in ("step_ns", "step_median_ns", "step_p95_ns"))
-    parts = [f"As traced: mean {mean}, median {median}, 95th percentile {high}"]
+    parts = [f"As traced: mean {mean}, median {median}, 95th percentile {high}"] if gpu["steps"] > 1 else []
     return [*parts, units.count(round(gpu["step_launches"]), "launch")] if gpu["step_launches"] else parts
 
 

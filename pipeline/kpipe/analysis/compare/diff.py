@@ -15,6 +15,7 @@ from kpipe.core import database
 from kpipe.store.query import querying
 from kpipe.store.run import Run, distinct_names
 
+# Opening a table takes time, so only those that this query names are opened.
 _NEEDED = "FROM " + ", ".join([*READS, *known_fixes.READS, "fixes"])
 
 
