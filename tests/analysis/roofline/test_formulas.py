@@ -61,6 +61,7 @@ CASES = {
     "embedding": ("aten::index_select", [[1000, 4], [], [10]], [FLOAT, SCALAR, "long int"], ["", "0", ""], 0, 80 + 320),
     "foreach": ("aten::_foreach_lerp_", [[[6], [4]], [[6], [4]], []], [LIST, LIST, SCALAR], [], 10, 120),
     "inductor": ("triton_poi_fused_add_0", [[10], [10], []], [BF16, FLOAT, SCALAR], [], 10, 60),
+    "inductor, whole": ("triton_poi_fused_mul_split_1", [[10], [10], []], [BF16, BF16, SCALAR], ["", "", "10"], 10, 40),
 }
 
 
@@ -86,6 +87,12 @@ def test_a_broadcast_view_is_read_once():
 )
 def test_what_the_trace_lacks_is_not_guessed(operator, shapes):
     assert need_of(operator, Inputs(shapes, [FLOAT] * len(shapes), [], []), {}) is None
+
+
+def test_a_compiled_kernel_that_reads_a_piece_of_a_tensor_has_no_formula():
+    """This one of GPT-2's copies the keys out of a tensor that has the queries and the values too."""
+    inputs = Inputs([[16384, 3072], [16, 16, 1024, 64], []], [BF16, BF16, SCALAR], [], ["", "", "16777216"])
+    assert need_of("triton_poi_fused_cat_split_transpose_view_5", inputs, {}) is None
 
 
 def test_gpt2_has_a_roofline_from_shapes_alone(analysed):

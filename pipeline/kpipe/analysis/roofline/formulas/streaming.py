@@ -4,6 +4,7 @@ They count as one FLOP for each element, and copies as none. Their true arithmet
 below any GPU's ridge point.
 """
 
+import re
 from math import prod
 
 import numpy as np
@@ -96,9 +97,13 @@ def _foreach(name: str, inputs: Inputs) -> Need:
 
 
 def _inductor(name: str, inputs: Inputs) -> Need:
-    """Inductor's kernels list their outputs too."""
+    """Inductor's kernels list their outputs too, and then the lengths of their loops."""
     tensors = inputs.tensors()
-    return Need(max(tensor.elements for tensor in tensors), sum(tensor.bytes for tensor in tensors))
+    elements = max(tensor.elements for tensor in tensors)
+    visited = prod(int(value) for value in inputs.values if value.isdigit())
+    if re.search("_(split|unbind)", name) and elements > visited:
+        raise LookupError("the trace does not say how many of the tensor's pieces the kernel reads")
+    return Need(elements, sum(tensor.bytes for tensor in tensors))
 
 
 FORMULAS: dict[str, Formula] = {
