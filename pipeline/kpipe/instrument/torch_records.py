@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ def recording() -> Iterator[list[tuple[str, float]]]:
     """Yield a list that holds (name, ms) of each launch, in order of start, once the block has ended."""
     profiler = sys.modules["torch"].profiler
     launches: list[tuple[str, float]] = []
+    warnings.filterwarnings("ignore", ".*Profiler clears events")  # it is about schedules, and there is none
     with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
         yield launches
         waiting.wait()
