@@ -1,120 +1,145 @@
-"""Derives and scores the model of kernels' power, against runs that `kpipe capture --replay` recorded.
+"""Derives analysis/energy/library_power.json from captures with a replay: `python benchmarks/power_constants.py RUN…`.
 
-python benchmarks/power_constants.py fit RUN…     writes analysis/energy/uncounted.json
-python benchmarks/power_constants.py score RUN…   analyses each without its replay, and prints the table of
-docs/energy.md
+All fits are least squares, weighted by time so that each run counts alike. The errors, which set the intervals, are
+those of each run when the constants are fitted to the others.
 """
 
 import json
 import sys
-import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 
 import kpipe
-from kpipe.analysis.energy import uncounted
+from kpipe.analysis.energy import library_power, power_model
 from kpipe.core.kernel_names import is_library
+from kpipe.facts.model import GpuInfo
+from replayed_runs import COUNTERS, REPLAY, SHAPES, analysed, has
 
 # One row for each kernel and amount of work in the steady steps, with the power that the replay gave it.
 LAUNCHES = """
-SELECT k.name, category, sm_count, grid_x::DOUBLE * grid_y * grid_z AS blocks, block_x * block_y * block_z AS threads,
-    avg(l.duration_ns) AS duration_ns, sum(l.duration_ns) / (steps * step_busy_ns) AS weight,
-    (1e9 * sum(l.energy_j) / sum(l.duration_ns) - idle_power_w) / power_limit_w AS above,
-    any_value(r.sol_mem_ns / r.duration_ns) AS dram, any_value(r.pipe) AS pipe,
-    any_value(r.sol_math_ns / r.duration_ns) AS math
+SELECT k.name, category, grid_x::DOUBLE * grid_y * grid_z AS blocks, block_x * block_y * block_z AS threads,
+    avg(l.duration_ns) AS duration_ns, sum(l.duration_ns) / any_value(steps * step_busy_ns) AS weight,
+    (1e9 * sum(l.energy_j) / sum(l.duration_ns) - any_value(idle_power_w)) / any_value(power_limit_w) AS above,
+    r.* EXCLUDE (work_id)
 FROM (FROM launches WHERE step_id IN (SELECT step_id FROM steps WHERE steady)) l
     JOIN (SELECT kernel_id, name, category FROM kernels) k USING (kernel_id)
     JOIN (SELECT kernel_id FROM energy WHERE method = 'replayed') USING (kernel_id)
-    JOIN (SELECT gpu, sm_count FROM gpus) USING (gpu)
     JOIN (SELECT gpu, steps, step_busy_ns, idle_power_w, power_limit_w FROM summary) USING (gpu)
-    LEFT JOIN (SELECT work_id, sol_mem_ns, sol_math_ns, duration_ns, pipe FROM roofline) r USING (work_id)
-GROUP BY k.name, category, blocks, threads, sm_count, work_id, steps, step_busy_ns, idle_power_w, power_limit_w
+    LEFT JOIN (
+        SELECT work_id, sol_mem_ns / duration_ns AS dram_use, sol_math_ns / duration_ns AS math_use, issue_use, pipe,
+            bytes_per_s, 1e9 * l2_bytes / duration_ns AS l2_per_s, 1e9 * l1_bytes / duration_ns AS l1_per_s
+        FROM roofline
+    ) r USING (work_id)
+GROUP BY ALL
 """
-KERNELS = """
-SELECT mangled_name, step_busy_ns, step_energy_j,
-    step_energy_j * energy_low_j / energy_j, step_energy_j * energy_high_j / energy_j
-FROM kernels JOIN energy USING (kernel_id) WHERE step_ns > 0 AND method LIKE ?
-"""
+LEAST_WEIGHT = 0.05  # a kind with less than this of one run's time gets no constant of its own
+Columns = dict[str, np.ndarray]
+Fit = Callable[[Columns, np.ndarray], tuple[Any, np.ndarray]]  # gives constants from some rows, and estimates for all
 
 
-def relative_error(estimate: np.ndarray, true: np.ndarray, weight: np.ndarray) -> float:
-    """Return the standard deviation that would give nine tenths of the time an interval that holds."""
-    misses = np.abs(true / estimate.clip(0.02) - 1)
-    order = np.argsort(misses)
-    return round(float(misses[order][np.searchsorted(np.cumsum(weight[order]), 0.9 * weight.sum())] / 1.645), 3)
+def by_calibration(run: kpipe.Run, rows: list[dict[str, Any]]) -> list[float]:
+    """Return what the calibrated counter model gives each row, as a share of the power limit."""
+    name, sm_count, limit_w = run.sql(
+        "SELECT g.name, sm_count, power_limit_w FROM gpus g JOIN summary USING (gpu)"
+    ).row(0)
+    model = power_model.model_for(GpuInfo(name=name, sm_count=sm_count), [], limit_w)
+    peaks = dict(run.sql("SELECT roof, peak_per_s FROM ceilings").rows())
+
+    def watts(row: dict[str, Any]) -> float:
+        if row["issue_use"] is None:
+            return np.nan
+        work = {"dram": row["bytes_per_s"], "l2": row["l2_per_s"], "l1": row["l1_per_s"]}
+        uses = {"issue": row["issue_use"]} | ({row["pipe"]: row["math_use"]} if row["pipe"] else {})
+        return model.joules(work | {roof: use * peaks[roof] for roof, use in uses.items()}, peaks)
+
+    return [watts(row) / limit_w for row in rows]
 
 
-def fit(runs: list[kpipe.Run]) -> None:
-    """Fit by least squares, weighted by time, so that each run counts alike."""
-    rows = [row for run in runs for row in run.sql(LAUNCHES).to_dicts() if is_library(row["name"])]
-    column = {
-        name: np.array([row[name] for row in rows], float)
-        for name in ("blocks", "threads", "duration_ns", "dram", "math")
+def launches(folder: Path, more: str) -> Columns:
+    """Return the columns that the fits need, for one run with its shapes or with its counters."""
+    with analysed(folder, REPLAY, more) as run:
+        rows = [row for row in run.sql(LAUNCHES).to_dicts() if is_library(row["name"])]
+        sm_count, calibrated = run.sql("SELECT sm_count FROM gpus").item(), by_calibration(run, rows)
+    numbers = "blocks", "threads", "duration_ns", "weight", "above", "dram_use", "math_use"
+    found = {name: np.array([row[name] for row in rows], float) for name in numbers}
+    kind = np.array([library_power.kind_of(row["category"], row["name"]) or "other" for row in rows])
+    blocks, duration_ns, is_product = found["blocks"], found["duration_ns"], np.isin(kind, library_power.PRODUCTS)
+    return found | {
+        "run": np.full(len(rows), str(folder)),
+        "kind": kind,
+        "is_tensor": np.array(["tensor" in (row["pipe"] or "") for row in rows]),
+        "fullness": library_power.fullness(is_product, blocks, found["threads"], duration_ns, sm_count),
+        "awake": library_power.awake(blocks, duration_ns, sm_count),
+        "calibrated": np.array(calibrated),
     }
-    above, weight = (np.array([row[name] for row in rows]) for name in ("above", "weight"))
-    kinds = np.array([uncounted.kind_of(row["category"], row["name"]) or "other" for row in rows])
-    sizes = column["blocks"], column["threads"], column["duration_ns"], rows[0]["sm_count"]
-    fullness = uncounted.fullness(np.isin(kinds, uncounted.PRODUCTS), *sizes)
-
-    def full_power(own: np.ndarray) -> float:
-        return round(float((weight * fullness * above)[own].sum() / (weight * fullness**2)[own].sum()), 3)
-
-    shares = {str(kind): full_power(kinds == kind) for kind in sorted(set(kinds)) if weight[kinds == kind].sum() > 0.05}
-    shares["other"] = full_power(~np.isin(kinds, uncounted.PRODUCTS))
-    by_kind = fullness * np.array([shares.get(kind, shares["other"]) for kind in kinds])
-
-    is_tensor = np.array(["tensor" in (row["pipe"] or "") for row in rows])
-    features = np.column_stack([by_kind, column["dram"], np.nan_to_num(column["math"]) * is_tensor])
-    known, root, by_shapes, factors = ~np.isnan(column["dram"]), np.sqrt(weight), by_kind.copy(), []
-    for own in known & is_tensor, known & ~is_tensor:
-        factors.append(nnls((features * root[:, None])[own], (above * root)[own])[0].round(3).tolist())
-        by_shapes[own] = features[own] @ factors[-1]
-    found = uncounted.Fitted(
-        kinds=shares,
-        kind_error=relative_error(by_kind, above, weight * fullness),
-        shapes_of_product=factors[0],
-        shapes_of_stream=factors[1],
-        shapes_error=relative_error(by_shapes, above, weight * fullness * known),
-    )
-    uncounted.CONSTANTS.write_text(json.dumps(found, indent=1) + "\n")
-    print(found)
 
 
-def misplaced(estimate: np.ndarray, true: np.ndarray) -> float:
-    """Return the sum of the differences between the kernels' shares."""
-    return float(np.abs(estimate / estimate.sum() - true / true.sum()).sum())
+def factors(data: Columns, features: list[np.ndarray], used: np.ndarray) -> list[float]:
+    """Return the non-negative factors with which the features best give the power."""
+    root = np.sqrt(data["weight"][used])
+    found, _ = nnls(np.column_stack(features)[used] * root[:, None], data["above"][used] * root)
+    return [round(float(each), 3) for each in found]
 
 
-def score(run: kpipe.Run) -> str:
-    """Return a run's row of the table."""
-    truth = {name: figures for name, *figures in run.sql(KERNELS, ["replayed"]).rows()}
-    time_ns, true = np.array(list(truth.values()))[:, :2].T
-    raw = run.path / "raw"
-    cells = [
-        run.path.name,
-        f"{run.sql('SELECT replay_closure FROM summary').item():.3f}",
-        f"{misplaced(time_ns, true):.1%}",
-    ]
-    for more in [], list(raw.glob("operators-*")), list(raw.glob("*.ncu-rep")):
-        if len(cells) > 3 and not more:
-            cells.append("")
-            continue
-        with tempfile.TemporaryDirectory() as scratch:
-            less = kpipe.analyze(
-                [raw / "trace.nsys-rep", raw / "power.csv", *more], output=f"{scratch}/run", report=False
-            )
-            found = {name: figures for name, *figures in less.sql(KERNELS, ["%"]).rows()}
-        _, joules, low, high = np.array([found[name] for name in truth]).T
-        held, margin = ((low <= true) & (true <= high)).mean(), np.median(high / joules - 1)
-        cells.append(f"{misplaced(joules, true):.1%}, {held:.0%} hold at ±{margin:.0%}")
-    return f"| {' | '.join(cells)} |"
+def fit_kinds(data: Columns, used: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
+    """Fit each kind's full power."""
+    rows_of = {str(kind): used & (data["kind"] == kind) for kind in sorted(set(data["kind"]))}
+    rows_of = {kind: own for kind, own in rows_of.items() if data["weight"][own].sum() > LEAST_WEIGHT}
+    rows_of["other"] = used & ~np.isin(data["kind"], library_power.PRODUCTS)
+    shares = {kind: factors(data, [data["fullness"]], own)[0] for kind, own in rows_of.items()}
+    return shares, data["fullness"] * np.array([shares.get(kind, shares["other"]) for kind in data["kind"]])
+
+
+def fit_shapes(data: Columns, used: np.ndarray) -> tuple[list[list[float]], np.ndarray]:
+    """Fit the factors for matrix products, and those for kernels off the tensor cores."""
+    features = [fit_kinds(data, used)[1], data["dram_use"], np.nan_to_num(data["math_use"]) * data["is_tensor"]]
+    found, estimate, has_shapes = [], features[0].copy(), ~np.isnan(data["dram_use"])
+    for own in data["is_tensor"] & np.isin(data["kind"], library_power.GEMMS), ~data["is_tensor"]:
+        found.append(factors(data, features, used & own & has_shapes))
+        estimate = np.where(own & has_shapes, np.dot(found[-1], features), estimate)
+    return found, estimate
+
+
+def fit_counters(data: Columns, used: np.ndarray) -> tuple[list[float], np.ndarray]:
+    """Fit the correction of the calibrated model."""
+    features = [data["calibrated"], data["awake"]]
+    found = factors(data, features, used & ~np.isnan(data["calibrated"]))
+    return found, np.dot(found, features)
+
+
+def fitted(fit: Fit, runs: list[Columns]) -> tuple[Any, float]:
+    """Return a fit's constants, and the relative error whose interval would hold for nine tenths of the time."""
+    data = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+    unseen = np.empty(len(data["run"]))
+    for own in (data["run"] == name for name in set(data["run"])):
+        unseen[own] = fit(data, ~own)[1][own]
+    known = ~np.isnan(unseen)
+    misses, weight = np.abs(data["above"] / unseen.clip(0.02) - 1)[known], (data["weight"] * data["fullness"])[known]
+    order = np.argsort(misses)
+    ninth_tenth = misses[order][np.searchsorted(np.cumsum(weight[order]), 0.9 * weight.sum())]
+    return fit(data, np.ones(len(known), bool))[0], round(float(ninth_tenth / 1.645), 3)
 
 
 if __name__ == "__main__":
-    analysed = [kpipe.analyze(path, report=False) for path in sys.argv[2:]]
-    if sys.argv[1] == "fit":
-        fit(analysed)
-    else:
-        print("| Model | Closure | Misplaced by time | From the trace alone | With shapes | With counters |")
-        print("|---|--:|--:|--:|--:|--:|", *map(score, analysed), sep="\n")
+    folders = [Path(each) for each in sys.argv[1:]]
+    with_shapes = [launches(folder, SHAPES) for folder in folders]
+    kinds, kind_error = fitted(fit_kinds, with_shapes)
+    (of_gemm, of_stream), shapes_error = fitted(fit_shapes, with_shapes)
+    counters, counters_error = fitted(
+        fit_counters, [launches(each, COUNTERS) for each in folders if has(each, COUNTERS)]
+    )
+    constants = library_power.Fitted(
+        kinds=kinds,
+        kind_error=kind_error,
+        shapes_of_gemm=of_gemm,
+        shapes_of_stream=of_stream,
+        shapes_error=min(shapes_error, kind_error),  # shapes only refine the estimate by kind
+        counters=counters,
+        counters_error=counters_error,
+    )
+    library_power.CONSTANTS.write_text(json.dumps(constants, indent=1) + "\n")
+    print(constants)

@@ -52,7 +52,7 @@ NOT_CONSTANT = 0.045  # a kernel's power moves with clocks, temperature, data an
 
 REPLAY_ERROR = 0.04  # the same for a kernel whose operator ran alone (measured)
 
-# A kernel without counters, in uncounted.py (tuned)
+# A library's kernel, in library_power.py (tuned)
 THREADS_THAT_FILL_AN_SM, FILL_EXPONENT = 2048, 0.65
 SMALL_KERNEL_ERROR = 0.25  # of the power limit: the standard error of a launch that is far from its full power
 RAMP_NS = 3000  # a launch this short draws half of its kind's power

@@ -3,11 +3,13 @@
 The best that is known decides: a replay, then counters, then shapes, and then the kind of kernel.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from kpipe.analysis.activity_columns import DURATION_NS, END_NS, KERNEL_ID, START_NS
 from kpipe.analysis.attribution.labels import LABELS
-from kpipe.analysis.energy import constants, replayed, uncounted
+from kpipe.analysis.energy import constants, library_power, replayed
 from kpipe.analysis.energy.fit import Prior
 from kpipe.analysis.energy.observation import Activities
 from kpipe.analysis.energy.power_model import PowerModel
@@ -56,6 +58,16 @@ def grouped_activities(context: Context, picked: Array | slice) -> Activities:
     )
 
 
+@dataclass
+class _ByKind:
+    """What each activity's kind and grid say. Its power above idle is NaN unless it is a library's kernel."""
+
+    above_w: Array
+    fullness: Array  # how much of its kind's full power it draws
+    awake: Array
+    is_gemm: Array
+
+
 class _Estimates:
     """The ways to estimate each activity's power above idle on one GPU. Each gives NaN where it cannot."""
 
@@ -83,14 +95,14 @@ class _Estimates:
             joules[work.work_id] = self._model.joules(known | work.pipe_flops, self._peaks)
         return np.asarray(self._of_each_activity(joules) * np.float32(1e9) / self._share_ns)
 
-    def by_kind(self, activities: Activities) -> tuple[Array, Array]:
-        """Also return how much of its kind's full power each draws."""
-        context, picked, shares = self._context, self._picked, uncounted.fitted()["kinds"]
+    def by_kind(self, activities: Activities) -> _ByKind:
+        context, picked, shares = self._context, self._picked, library_power.fitted()["kinds"]
         blocks, threads = context.column(BLOCKS, picked), context.column(_THREADS, picked)
         if not self._gpu.sm_count or not blocks.any():
-            return np.full(len(blocks), np.nan, np.float32), np.ones(len(blocks), np.float32)
+            ones = np.ones(len(blocks), np.float32)
+            return _ByKind(ones * np.nan, ones, ones, np.zeros(len(blocks), bool))
         kinds = {
-            each.kernel_id: uncounted.kind_of(each.category, each.name)
+            each.kernel_id: library_power.kind_of(each.category, each.name)
             for each in context.read(LABELS)
             if each.is_library and not each.is_collective
         }
@@ -98,36 +110,54 @@ class _Estimates:
         kernel_of_group[activities.group] = context.column(KERNEL_ID, picked)
         of_groups = [kinds.get(each) for each in np.where(activities.is_pooled, NONE, kernel_of_group).tolist()]
         full = np.array([shares.get(kind, shares["other"]) if kind else np.nan for kind in of_groups], np.float32)
-        is_product = np.array([kind in uncounted.PRODUCTS for kind in of_groups])[activities.group]
+        is_product = np.array([kind in library_power.PRODUCTS for kind in of_groups])[activities.group]
         duration_ns = context.column(DURATION_NS, picked).astype(np.float32)
-        fullness = uncounted.fullness(is_product, blocks, threads, duration_ns, self._gpu.sm_count)
-        return np.float32(self._model.limit_w) * full[activities.group] * fullness, fullness
+        fullness = library_power.fullness(is_product, blocks, threads, duration_ns, self._gpu.sm_count)
+        return _ByKind(
+            above_w=np.float32(self._model.limit_w) * full[activities.group] * fullness,
+            fullness=fullness,
+            awake=library_power.awake(blocks, duration_ns, self._gpu.sm_count),
+            is_gemm=np.array([kind in library_power.GEMMS for kind in of_groups])[activities.group],
+        )
 
-    def by_shapes(self, by_kind_w: Array) -> Array | None:
+    def by_shapes(self, by_kind: _ByKind) -> Array | None:
         """Where launches share one amount of work, they share its power."""
-        joules, of_kind, fitted = {}, {}, uncounted.fitted()
+        joules, of_kind, tensor_s, fitted = {}, {}, {}, library_power.fitted()
         for work in (work for work in self._works if work.source == "shapes" and work.dram_bytes is not None):
-            if seconds := uncounted.busy_seconds(work.dram_bytes or 0, work.pipe_flops, self._peaks):
-                of_kind[work.work_id], *of_use = fitted["shapes_of_product" if seconds[1] else "shapes_of_stream"]
+            if seconds := library_power.busy_seconds(work.dram_bytes or 0, work.pipe_flops, self._peaks):
+                of_kind[work.work_id], *of_use = fitted["shapes_of_gemm" if seconds[1] else "shapes_of_stream"]
                 joules[work.work_id] = self._model.limit_w * float(np.dot(seconds, of_use))
+                tensor_s[work.work_id] = seconds[1]
         if not joules:
             return None
         pass_id = self._context.column(PASS_ID, self._picked)
         time_ns = np.where(pass_id == NONE, self._share_ns, np.bincount(pass_id + 1, self._share_ns)[pass_id + 1])
-        by_use_w = 1e9 * self._of_each_activity(joules) / time_ns
-        return np.asarray(self._of_each_activity(of_kind) * by_kind_w + by_use_w, np.float32)
+        above_w = self._of_each_activity(of_kind) * by_kind.above_w + 1e9 * self._of_each_activity(joules) / time_ns
+        applies = by_kind.is_gemm | (self._of_each_activity(tensor_s) == 0)
+        return np.where(applies, above_w, np.nan).astype(np.float32)
 
 
-def _without_counters(estimates: _Estimates, activities: Activities, model: PowerModel) -> tuple[Array, Array]:
-    """Return each activity's power above idle by its shapes or its kind, and the standard error of that."""
-    fitted = uncounted.fitted()
+def _modelled(estimates: _Estimates, activities: Activities, model: PowerModel) -> tuple[Array, Array]:
+    """Return each activity's power above idle by the best model that applies, and the standard error of that."""
+    fitted, by_kind, limit_w = library_power.fitted(), estimates.by_kind(activities), np.float32(model.limit_w)
     # The constants come from a GPU for which kpipe has a calibration, and are less sure on others.
     elsewhere = constants.MODEL_ERROR_SCALED if model.error == constants.MODEL_ERROR_SCALED else 0
-    above_w, fullness = estimates.by_kind(activities)
+    above_w = by_kind.above_w.copy()
     error_w = above_w * np.float32(np.hypot(fitted["kind_error"], elsewhere))
-    if (by_shapes_w := estimates.by_shapes(above_w)) is not None:
+    if (by_shapes_w := estimates.by_shapes(by_kind)) is not None:
         _overrule(above_w, error_w, by_shapes_w, np.hypot(fitted["shapes_error"], elsewhere))
-    return above_w, np.hypot(error_w, np.float32(constants.SMALL_KERNEL_ERROR * model.limit_w) * (1 - fullness))
+    error_w = np.hypot(error_w, constants.SMALL_KERNEL_ERROR * limit_w * (1 - by_kind.fullness))
+
+    # Counters from a cold cache can claim more traffic than a short launch had time for.
+    highest_w = constants.HIGHEST_KERNEL_POWER * limit_w
+    by_counters_w, (of_model, of_awake) = np.minimum(estimates.by_counters(), highest_w), fitted["counters"]
+    _overrule(above_w, error_w, by_counters_w, model.error)
+    corrected_w = np.where(
+        np.isnan(by_kind.above_w), np.nan, of_model * by_counters_w + of_awake * limit_w * by_kind.awake
+    )
+    _overrule(above_w, error_w, corrected_w, np.hypot(fitted["counters_error"], elsewhere))
+    _overrule(above_w, error_w, np.minimum(estimates.by_transfer_size(), highest_w), constants.TRANSFER_ERROR)
+    return above_w, error_w
 
 
 def _overrule(above_w: Array, error_w: Array, better_w: Array, relative_error: float) -> None:
@@ -143,11 +173,7 @@ def prior(context: Context, gpu: RunGpu, picked: Array | slice, activities: Acti
         context.column(SHARE_NS, picked),
         activities.group,
     )
-    above_w, error_w = _without_counters(estimates, activities, model)
-    # Counters from a cold cache can claim more traffic than a short launch had time for.
-    highest_w = np.float32(constants.HIGHEST_KERNEL_POWER * model.limit_w)
-    _overrule(above_w, error_w, np.minimum(estimates.by_counters(), highest_w), model.error)
-    _overrule(above_w, error_w, np.minimum(estimates.by_transfer_size(), highest_w), constants.TRANSFER_ERROR)
+    above_w, error_w = _modelled(estimates, activities, model)
     is_replayed = np.zeros(len(activities.group_ns), bool)
     if (replayed_w := replayed.above_idle_w(context, gpu.gpu, picked)) is not None:
         _overrule(above_w, error_w, replayed_w, constants.REPLAY_ERROR)

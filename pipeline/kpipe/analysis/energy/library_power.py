@@ -1,10 +1,12 @@
-"""Predicts the power of a library's kernel that has no counters: from its shapes, or else from its kind.
+"""Predicts the power of a library's kernel, with constants that were fitted to replays of real models.
 
 A kind of kernel draws so much above idle when it fills the GPU, and less with few threads or if it is over before it
 has got going. Where shapes give the work, the use of DRAM and of the tensor cores takes over part of that estimate.
-Nothing is assumed of a user's own kernel, which may just as well be waiting as computing.
+Counters replace it with the calibrated model of power_model.py, which is corrected here: real kernels draw a little
+less for their work than the calibration's loads do, and something for just keeping the SMs awake.
+Nothing of this is assumed of a user's own kernel, which may just as well be waiting as computing.
 
-`python benchmarks/power_constants.py fit` derives uncounted.json. Its powers are shares of the GPU's power limit.
+`python benchmarks/power_constants.py RUN…` derives library_power.json. Its powers are shares of the GPU's power limit.
 """
 
 import json
@@ -18,10 +20,13 @@ import numpy as np
 from kpipe.analysis.energy import constants
 from kpipe.core.arrays import Array
 
-CONSTANTS = Path(__file__).with_name("uncounted.json")
-PRODUCTS = ("gemm", "convolution", "attention", "plain_product")  # one block of theirs keeps an SM busy
+CONSTANTS = Path(__file__).with_name("library_power.json")
+GEMMS = ("gemm", "thin_gemm")
+PRODUCTS = (*GEMMS, "convolution", "attention", "plain_product")  # one block of theirs keeps an SM busy
 _BY_NAME = {
     "plain_product": r"_ffma_|simt_|sgemm_l|[gG]emv",  # off the tensor cores
+    "thin_gemm": r"nvjet_\w+?_(\d+x(8|16)|(8|16)x\d+)_\d+x\d+_",  # a narrow tile, as in decoding: it waits for memory
+    "fused": r"^triton_(poi|per|red)_",  # it does several operators' arithmetic on each byte
     "layout": r"nchwToNhwc|nhwcToNchw",
     "vectorized": r"vectorized_elementwise_kernel|CatArray",
     "strided": r"elementwise_kernel",  # it spends more instructions on each byte
@@ -33,10 +38,13 @@ class Fitted(TypedDict):
 
     kinds: dict[str, float]
     kind_error: float
-    # The factors of the estimate by kind, of DRAM's use, and of the tensor cores' use.
-    shapes_of_product: list[float]
+    # The factors of the estimate by kind, of DRAM's use, and of the tensor cores' use. The shapes of attention and of
+    # convolutions say no more of their power than their kind does.
+    shapes_of_gemm: list[float]
     shapes_of_stream: list[float]
     shapes_error: float
+    counters: list[float]  # the factors of the calibrated model, and of `awake`
+    counters_error: float
 
 
 @cache
@@ -59,6 +67,11 @@ def fullness(is_product: Array, blocks: Array, threads: Array, duration_ns: Arra
     resident = np.minimum(per_sm * threads / np.float32(constants.THREADS_THAT_FILL_AN_SM), 1)
     fill = np.where(is_product, np.minimum(per_sm, 1), resident ** np.float32(constants.FILL_EXPONENT))
     return np.asarray(fill * duration_ns / (duration_ns + np.float32(constants.RAMP_NS)))
+
+
+def awake(blocks: Array, duration_ns: Array, sm_count: int) -> Array:
+    """Return how much of the GPU each launch wakes, whatever its blocks do. The first SMs count for more."""
+    return np.sqrt(fullness(np.ones(len(blocks), bool), blocks, np.zeros_like(blocks), duration_ns, sm_count))
 
 
 def busy_seconds(dram_bytes: float, pipe_flops: dict[str, float], peaks: dict[str, float]) -> list[float] | None:
