@@ -1,6 +1,9 @@
--- How far the counters reach, and how they were matched.
+-- How far the counters reach, and how they were matched. Steady steps decide, as ncu is sent only to those.
 WITH coverage AS (
-    SELECT coalesce(sum(duration_ns) FILTER (profile_id IS NOT NULL), 0) / sum(duration_ns) AS share,
+    SELECT coalesce(
+            coalesce(sum(steady_ns) FILTER (profile_id IS NOT NULL), 0) / nullif(sum(steady_ns), 0),
+            coalesce(sum(duration_ns) FILTER (profile_id IS NOT NULL), 0) / sum(duration_ns)
+        ) AS share,
         sum(by_duration) AS by_duration, coalesce(sum(launches) FILTER (profile_id IS NOT NULL), 0) AS counted,
         (SELECT count(*) FROM profiles) AS profile_count
     FROM _profile_uses WHERE EXISTS (FROM profiles) HAVING sum(duration_ns) > 0

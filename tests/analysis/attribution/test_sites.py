@@ -4,6 +4,7 @@ import pytest
 
 from pytorch_traces import AUTOGRAD, TorchTrace
 from support import FIXTURES, analyze, cli, findings, mapping, row, value
+from traces import MS, US, S, Trace
 
 GPT2 = {
     "GPT2MLP": (18_761_549, 29_040_700),
@@ -52,6 +53,32 @@ def test_another_programs_trace_lends_nothing():
     run = analyze(FIXTURES / "known_basic.sqlite.gz", FIXTURES / NAMES)
     assert "names_unmatched" in findings(run)
     assert value(run, "SELECT count(*) FROM operators") == 0
+
+
+def _lending(warm_up_ms, step_ms):
+    """Only the nsys trace has the kernel `other`, which takes so long before the first step and in each."""
+    trace, lender = Trace(), TorchTrace().span("python_function", "nn.Module: Model_0", 0, 200)
+    trace.kernel("other", S, warm_up_ms * MS)
+    for start in range(3 * S, 4 * S, 50 * MS):
+        trace.range("step", start - 900 * US, start - 10 * US)
+        for number in range(10):
+            trace.kernel(f"layer{number}", start + number * MS, MS, call=start - (800 - 50 * number) * US)
+        trace.kernel("other", start + 10 * MS, round(step_ms * MS), call=start - 100 * US)
+    for number in range(10):
+        lender.operator("aten::mul", 10 + 10 * number, 8).launch(f"layer{number}", 11 + 10 * number, 1)
+    return analyze(trace.write(), lender.write())
+
+
+def test_a_warm_up_with_no_names_is_no_finding():
+    run = _lending(warm_up_ms=1000, step_ms=0.1)
+    assert not {"names_partial", "names_scarce"} & findings(run).keys()
+    assert "Forward" in cli("show", run.path).stdout
+
+
+def test_modules_are_not_shown_when_most_of_a_step_has_no_names():
+    run = _lending(warm_up_ms=1, step_ms=30)
+    assert "only 25% of the kernel time" in findings(run)["names_scarce"]
+    assert "Forward" not in cli("show", run.path).stdout
 
 
 def test_nvtx_ranges_fill_operators(analysed):

@@ -32,16 +32,14 @@ class Loan:
 
 
 @dataclass
-class LoanTotal:
-    """How much of the kernel time has a loan."""
+class FirstLender:
+    """The input by which findings name the lenders."""
 
-    lender: str
-    matched_ns: int
-    kernel_ns: int
+    input: str
 
 
 LOANS = Table("_loans", Loan)
-LOAN_TOTALS = Table("_loan_totals", LoanTotal)
+FIRST_LENDER = Table("_first_lender", FirstLender)
 
 
 @cache
@@ -86,22 +84,22 @@ def _places(name: Array, shape: Array, sequence: _Sequence) -> tuple[Array, Arra
     return np.where(is_exact, place, by_name), is_exact, is_exact | is_same_size
 
 
-@node("lending names", reads=["_activities", lenders.LENT, KERNEL_NAMES, PROCESSES], makes=[LOANS, LOAN_TOTALS])
+@node("lending names", reads=["_activities", lenders.LENT, KERNEL_NAMES, PROCESSES], makes=[LOANS, FIRST_LENDER])
 def lend_names(context: Context) -> None:
     """Find for each activity the one in a framework's trace that holds the same place in the sequence of launches."""
     _, available = lenders.split(context.workspace.inputs)
     if not available:
         context.write(LOANS, [])
-        context.write(LOAN_TOTALS, [])
+        context.write(FIRST_LENDER, [])
         return
     names = {kernel.kernel_id: kernel.mangled_name or kernel.name for kernel in context.read(KERNEL_NAMES)}
-    ids, process, kernel, shape, kernel_ns = context.arrays(
-        f"SELECT activity_id, process, coalesce(kernel_id, {NONE}), {_SHAPE},"
-        " if(kernel_id IS NULL, 0, end_ns - start_ns) FROM _activities ORDER BY process, call_ns, activity_id"
+    ids, process, kernel, shape = context.arrays(
+        f"SELECT activity_id, process, coalesce(kernel_id, {NONE}), {_SHAPE}"
+        " FROM _activities ORDER BY process, call_ns, activity_id"
     )
     keys = map_distinct(kernel, lambda kernel_id: _name_key(kernel_names.demangle(names.get(kernel_id, ""))))
     processes, sequence_of = context.read(PROCESSES), cache(lambda lender: _Sequence.read(context, lender))
-    loans, matched_ns = [], 0
+    loans = []
     for number, own in groups(process).items():
         lender = lenders.of_rank(processes[number].rank, available)
         sequence = sequence_of(lender)
@@ -112,6 +110,5 @@ def lend_names(context: Context) -> None:
         loans.append(
             np.stack([ids[own[matched]], *lent, ids[own[first_of_call]], is_exact[matched], is_same_size[matched]])
         )
-        matched_ns += int(kernel_ns[own[matched]].sum())
     context.write_arrays(LOANS, **dict(zip(LOANS.schema.names, np.concatenate(loans, axis=1), strict=True)))
-    context.write(LOAN_TOTALS, [LoanTotal(available[0].label, matched_ns, int(kernel_ns.sum()))])
+    context.write(FIRST_LENDER, [FirstLender(available[0].label)])
