@@ -71,6 +71,11 @@ def record(folder: Path, name: str) -> None:
         (folder / name / "measured.json").write_text(json.dumps(measured))
 
 
+def digits(value: float | None) -> str:
+    """Return a number with three digits."""
+    return f"{value:#.3g}".rstrip(".") if value else ""
+
+
 def score(folder: Path) -> None:
     """Print a row for each change, and the totals of each half."""
     import kpipe
@@ -87,21 +92,22 @@ def score(folder: Path) -> None:
         )
         is_held_out = case.get("held_out", False)
         for code in (code for code in case["changes"] if code in measured):
-            start = f"| {f'**{name}**' if is_held_out else name} | `{code}` | {measured['before']['step_ms']:.3g} |"
+            start = f"| {f'**{name}**' if is_held_out else name} | `{code}` | {digits(measured['before']['step_ms'])} |"
             true_ms, true_j = measured[code]["step_ms"], measured[code]["step_j"]
             try:
                 found = kpipe.whatif(run, fixes=code)
             except kpipe.KpipeError:
-                print(f"{start} not proposed | | {true_ms:.3g} | | | {true_j:.3g} |")
+                print(f"{start} not proposed | | {digits(true_ms)} | | | {digits(true_j)} |")
                 continue
             before, after, low, high = (
                 ns / 1e6 for ns in (found.before_ns, found.after_ns, found.after_low_ns, found.after_high_ns)
             )
             holds, width = low <= true_ms <= high, (before - low) / max(before - high, 1e-9)
             results[is_held_out].append((abs(after / true_ms - 1), holds, width))
+            interval = f"{digits(low)} to {digits(high)}{'' if holds else ', missed'}"
             print(
-                f"{start} {after:.3g} | {low:.3g} to {high:.3g}{'' if holds else ', missed'} | {true_ms:.3g} |"
-                f" {after / true_ms - 1:+.0%} | {f'{found.after_j:.3g}' if found.after_j else ''} | {true_j:.3g} |"
+                f"{start} {digits(after)} | {interval} | {digits(true_ms)} | {after / true_ms - 1:+.0%} |"
+                f" {digits(found.after_j)} | {digits(true_j)} |"
             )
     for is_held_out, rows in results.items():
         if rows:
