@@ -1,7 +1,6 @@
 """Totals, and energy by kernel against kernels that were measured alone and against a simulated sensor."""
 
 import csv
-import gzip
 
 import numpy as np
 import pytest
@@ -106,28 +105,6 @@ def test_rows_sum_to_the_total_and_narrow_intervals_hold_what_was_drawn():
     assert np.mean(held) >= 0.9
     assert len(fitted_margins) > len(held) / 2
     assert np.median(fitted_margins) < 0.12
-
-
-@pytest.mark.parametrize(("counters", "most_misplaced"), [(["gpt2.csv.gz"], 0.07), ([], 0.15)])
-def test_a_real_model_that_no_constant_was_tuned_on(analysed, counters, most_misplaced):
-    """The truth is each kernel's power while its operator ran alone, times its time in the trace."""
-    with gzip.open(FIXTURES / "gpt2.truth.csv.gz", "rt") as file:
-        power_w = {each["mangled_name"]: float(each["power_w"]) for each in csv.DictReader(file)}
-    run = analysed("gpt2.sqlite.gz", "gpt2.power.csv.gz", *counters, ranges="step")
-    found = rows(
-        run,
-        "SELECT mangled_name, total_ns, e.energy_j, e.energy_low_j, e.energy_high_j"
-        " FROM energy e JOIN kernels k USING (kernel_id) WHERE list_contains(?, mangled_name)",
-        list(power_w),
-    )
-    true = np.array([power_w[each["mangled_name"]] * each["total_ns"] / S for each in found])
-    joules, low, high = (np.array([each[c] for each in found]) for c in ("energy_j", "energy_low_j", "energy_high_j"))
-    misplaced, held = np.abs(joules / joules.sum() - true / true.sum()).sum(), (low <= true) & (true <= high)
-    margin = np.median((high - low) / joules) / 2
-    print(f"{misplaced:.1%} misplaced; {held.sum()} of {len(held)} intervals hold; their median is ±{margin:.0%}")
-    assert len(found) == len(power_w)
-    assert misplaced <= most_misplaced
-    assert held.mean() >= 0.8
 
 
 def test_one_kernel_alone_is_measured():

@@ -24,9 +24,9 @@ CONSTANTS = Path(__file__).with_name("library_power.json")
 GEMMS = ("gemm", "thin_gemm")
 PRODUCTS = (*GEMMS, "convolution", "attention", "plain_product")  # one block of theirs keeps an SM busy
 _BY_NAME = {
-    "plain_product": r"_ffma_|simt_|sgemm_l|[gG]emv",  # off the tensor cores
-    "thin_gemm": r"nvjet_\w+?_(\d+x(8|16)|(8|16)x\d+)_\d+x\d+_",  # a narrow tile, as in decoding: it waits for memory
-    "fused": r"^triton_(poi|per|red)_",  # it does several operators' arithmetic on each byte
+    "plain_product": r"_ffma_|simt_|sgemm_l|[gG]emv|conv_depthwise|convolve_sgemm",  # off the tensor cores
+    "thin_gemm": r"nvjet_(sm\d+_)?[a-z]+_(\d+x(8|16)|(8|16)x\d+)_",  # a narrow tile, which waits for memory
+    "fused": r"^triton_(poi|per|red)_|Gelu|silu",  # it does several operators' arithmetic on each byte
     "layout": r"nchwToNhwc|nhwcToNchw",
     "vectorized": r"vectorized_elementwise_kernel|CatArray",
     "strided": r"elementwise_kernel",  # it spends more instructions on each byte
