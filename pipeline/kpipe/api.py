@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -89,10 +90,12 @@ def analyze(
     jobs: int | None = None,
     memory_limit: str | None = None,
     scheduler: str | None = None,
+    show: bool = False,
 ) -> Run:
     """Analyse any mix of traces, counter reports and power logs, or a run folder again.
 
     The arguments are the options of `kpipe analyze`. A run keeps its options, and those given here replace them.
+    With `show`, the command's screen is printed too.
     """
     from kpipe.analysis import arguments, build, run_inputs
 
@@ -106,15 +109,21 @@ def analyze(
     changes = arguments.option_changes(given)
     if uncut:
         changes = arguments.UNCUT | changes
-    with progress.status() as on_stage:
-        resources = run_inputs.Resources(jobs, memory_limit, scheduler, on_stage)
-        run = build.analyze_files(paths, Path(output) if output else None, changes, resources)
-        if report:
-            from kpipe.reporting import files
+    with ExitStack() as status:
+        on_stage = status.enter_context(progress.status())
 
-            on_stage("writing the page")
-            files.write_page(run)
-    return run
+        def present(run: Run) -> None:
+            if report:
+                from kpipe.reporting import files
+
+                on_stage("writing the page")
+                files.write_page(run)
+            status.close()
+            if show:
+                print_run(run)
+
+        resources = run_inputs.Resources(jobs, memory_limit, scheduler, on_stage, on_built=present)
+        return build.analyze_files(paths, Path(output) if output else None, changes, resources)
 
 
 def demo(*, output: StrPath | None = None, report: bool = True) -> Run:
@@ -137,7 +146,7 @@ def capture(
     start: float | str | None = None,
     end: float | str | None = None,
     gpus: str | int | Sequence[str | int] | None = None,
-    counters: bool = True,
+    counters: bool | None = None,
     operators: bool | None = None,
     replay: bool | None = None,
     power: bool = True,
@@ -167,14 +176,20 @@ def capture(
     nsys_args: Sequence[str] | None = None,
     ncu_args: Sequence[str] | None = None,
     on: str | None = None,
+    send: StrPath | Sequence[StrPath] | None = None,
+    in_place: bool = False,
+    stop: bool = False,
+    whole: bool = False,
+    keep_report: bool = False,
     power_limits: Sequence[float] | None = None,
     report: bool = True,
 ) -> Run | list[Run]:
-    """Run a command under nsys with power sampling, again for PyTorch's operators and under ncu, and analyse it.
+    """Run a command once under nsys with power sampling, and analyse it. Any later pass runs in a sandbox.
 
     The arguments are the options of `kpipe capture`, with underscores; those that can be repeated are plural, as in
     `kernels=` and `ranges=`. With `power_limits` it returns a run for each. A workload that fails gives a partial run,
     with its status in `run.manifest["exit_status"]`. A signal takes effect once what was recorded is saved.
+    The call returns when the workload has ended, so for a long job give `stop=True`.
     """
     given = CaptureArguments(
         output=output, kernels=kernels, ranges=ranges, start=start, end=end, gpus=gpus, counters=counters, power=power,
@@ -184,6 +199,7 @@ def capture(
         duration=duration, timeout=timeout, nsys_args=nsys_args, ncu_args=ncu_args, on=on, report=report,
         step=step, items=items, formulas=formulas, operators=operators, replay=replay,
         price_per_gpu_hour=price_per_gpu_hour, price_per_kwh=price_per_kwh, power_columns=power_columns,
+        send=send, in_place=in_place, stop=stop, whole=whole, keep_report=keep_report,
     )  # fmt: skip
     runs = []
     for result in captures(command, power_limits, given):
@@ -334,12 +350,17 @@ def _check_can_record(elsewhere: str | None = None) -> None:
         )
 
 
-def captures(command: Command, power_limits: Sequence[float] | None, given: CaptureArguments) -> Iterator["Result"]:
-    """Capture as `capture` does, and yield how each capture ended."""
+def captures(
+    command: Command,
+    power_limits: Sequence[float] | None,
+    given: CaptureArguments,
+    show: Callable[[Run], None] | None = None,
+) -> Iterator["Result"]:
+    """Capture as `capture` does, and yield how each capture ended. `show` gets each run as soon as it has answers."""
     _check_can_record(given.get("on"))
     from kpipe.capturing import arguments, session
 
-    return session.captures(arguments.settings(command, power_limits, given))
+    return session.captures(arguments.settings(command, power_limits, given), show)
 
 
 def capture_commands(command: Command, power_limits: Sequence[float] | None, given: CaptureArguments) -> list[str]:

@@ -2,10 +2,13 @@
 --
 -- Needs all ranks.
 WITH coverage AS (
-    SELECT min(input) AS input, sum(lent_ns) = 0 AS is_unmatched,
+    SELECT min(input) AS input, bool_or(is_same_run) AS is_same_run, sum(lent_ns) = 0 AS is_unmatched,
         coalesce(ratio(sum(lent_ns) FILTER (steady), sum(kernel_ns) FILTER (steady)), ratio(sum(lent_ns), sum(kernel_ns))) AS share
     FROM _loan_totals
 )
-SELECT CASE WHEN is_unmatched THEN 'names_unmatched' WHEN share < 0.5 THEN 'names_scarce' ELSE 'names_partial' END AS finding,
+SELECT CASE
+        WHEN is_same_run THEN if(share < 0.5, 'own_names_scarce', 'own_names_partial')
+        WHEN is_unmatched THEN 'names_unmatched'
+        ELSE if(share < 0.5, 'names_scarce', 'names_partial') END AS finding,
     input, share
 FROM coverage WHERE share < 0.9

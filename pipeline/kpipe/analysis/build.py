@@ -1,5 +1,6 @@
 """Builds a run from files: reads them, runs the graph, and commits the tables."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -45,6 +46,18 @@ def _starting_manifest(run: Path, current: Manifest | None, source: Path | None)
     return started
 
 
+def _check_nothing_is_lost(run: Path, replaced: Sequence[InputEntry], inputs: Sequence[InputEntry]) -> None:
+    """Refuse to write over a run that holds the only copy of an input. Naming a file again is asking to replace it."""
+    kept = {entry[key] for entry in inputs for key in ("sha256", "path")}
+    for entry in replaced:
+        path = Path(os.path.normpath(run.resolve() / entry["path"]))
+        if kept.isdisjoint([entry["sha256"], entry["path"]]) and not (path.is_file() and cache.is_kept(path, entry)):
+            raise KpipeError(
+                f"{run} holds the only copy of {path}, which is gone or has changed, so it is left alone. "
+                "Choose another folder with -o, or delete this one."
+            )
+
+
 def _reading_tasks(
     files: Sequence[Path], known: Sequence[InputEntry], run: Path, staging: Path, options: Options, resources: Resources
 ) -> list[reading.Task]:
@@ -65,7 +78,7 @@ def build(
 ) -> Run:
     """Make or remake the run from `files`, and from the inputs and options of the run `source`."""
     with (
-        folder.rebuilding(run) as (staging, current),
+        folder.rebuilding(run, then=lambda: resources.on_built(Run(run))) as (staging, current),
         workers.connected(resources.scheduler, staging.absolute()) if resources.scheduler else nullcontext() as cluster,
     ):
         built = _starting_manifest(run, current, source)
@@ -82,6 +95,7 @@ def build(
                 pool.submit(sql_nodes.parse_files)
             entries = run_inputs.read(tasks, resources, cluster, collected.all_recorded, findings)
         built["inputs"] = run_inputs.in_order(entries, collected.gone, built["inputs"])
+        _check_nothing_is_lost(run, current["inputs"] if current else [], built["inputs"])
         inputs = cache.load(built["inputs"], collected.gone, run, staging, findings)
         reading_s = round(time.perf_counter() - began, 3)
 

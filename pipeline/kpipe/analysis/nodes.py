@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kpipe.analysis.attribution import labels, lending, nvtx, sites, totals
+from kpipe.analysis.attribution import joining, labels, lending, nvtx, sites, totals
 from kpipe.analysis.energy import by_gpu
 from kpipe.analysis.merge import inputs, kernels, parts, power_clock
 from kpipe.analysis.prediction import ranking
@@ -22,6 +22,7 @@ PYTHON_NODES = [
     kernels.reconcile_kernels,
     power_clock.align_power,
     nvtx.attribute_to_ranges,
+    joining.join_operators,
     lending.lend_names,
     sites.find_sites,
     labels.label_kernels,

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from kpipe.facts import cache
 from kpipe.sources import reading, registry
 from kpipe.store import folder
 from kpipe.store.manifest import InputEntry
+from kpipe.store.run import Run
 
 _RECORDINGS = (
     "*.nsys-rep",
@@ -27,6 +28,7 @@ _RECORDINGS = (
     "power*.csv",
     "benchmarks*.jsonl",
     "replay-*.jsonl",
+    "program-*.jsonl",
     "*.pt.trace.json",
 )
 # What is made from each kind of file.
@@ -49,6 +51,7 @@ class Resources:
     memory_limit: str | None = None
     scheduler: str | None = None
     on_stage: Reporter = silent
+    on_built: Callable[[Run], object] = lambda run: None  # it gets the run before any other analysis can change it
 
 
 @dataclass

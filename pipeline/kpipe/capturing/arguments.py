@@ -36,7 +36,7 @@ def _required_parts(given: CaptureArguments) -> list[str]:
     if unknown := set(required) - set(_PARTS):
         raise KpipeError(f"--require takes {', '.join(_PARTS)}, not {unknown.pop()!r}")
     for part in required:
-        if not given.get(part, True):
+        if given.get(part) is False:
             raise KpipeError(f"--require {part} contradicts --no-{part}")
     return required
 
@@ -47,14 +47,23 @@ def _cover(share_or_percent: float) -> float:
     return share_or_percent / 100 if share_or_percent > 1 else share_or_percent
 
 
-def _pytorch_passes(given: CaptureArguments) -> tuple[bool, bool]:
-    """Say whether there is an operator pass, and whether that has an energy replay."""
+def _counters(given: CaptureArguments, required: list[str]) -> bool | None:
+    """Say whether there is an ncu pass, or return None if the trace is to decide."""
+    is_implied = "counters" in required or given.get("kernels") or given.get("ncu_args")
+    return True if is_implied and given.get("counters") is None else given.get("counters")
+
+
+def _replay(given: CaptureArguments) -> bool | None:
+    """Say whether there is an energy replay, or return None if the trace is to decide.
+
+    --no-counters by itself asks for a single start of the workload.
+    """
     operators, replay, power = given.get("operators"), given.get("replay"), given.get("power", True)
-    if replay and (operators is False or not power):
-        raise KpipeError(f"--replay contradicts --no-{'operators' if power else 'power'}")
-    if operators is None:
-        operators = replay or given.get("counters", True)
-    return operators, operators and power and replay is not False
+    if operators is False or not power:
+        if replay:
+            raise KpipeError(f"--replay contradicts --no-{'operators' if power else 'power'}")
+        return False
+    return False if replay is None and operators is None and given.get("counters") is False else replay
 
 
 def settings(
@@ -66,17 +75,22 @@ def settings(
         raise KpipeError("give the command to capture, as in `kpipe capture -- python bench.py`")
     changes = option_changes(given)
     output = given.get("output")
-    with_operators, with_replay = _pytorch_passes(given)
+    required = _required_parts(given)
+    if given.get("stop") and given.get("whole"):
+        raise KpipeError("--stop contradicts --whole")
+    if given.get("send") and not given.get("on"):
+        raise KpipeError("--send names files for --on, which is not given")
     return Settings(
         command=words,
         output=os.fspath(output) if output else None,
         on=given.get("on"),
+        send=as_list(given.get("send")),
         report=given.get("report", True),
-        with_counters=given.get("counters", True),
-        with_operators=with_operators,
-        with_replay=with_replay,
+        with_counters=_counters(given, required),
+        with_operators=given.get("operators") is not False,
+        with_replay=_replay(given),
         with_power=given.get("power", True),
-        require=_required_parts(given),
+        require=required,
         gpus=changes.pop("gpus", []),
         kernels=as_list(given.get("kernels")),
         cover=_cover(given.get("cover", DEFAULT_COVER)),
@@ -89,6 +103,10 @@ def settings(
         shapes=given.get("shapes", False),
         build=given.get("build"),
         timeout_s=_seconds(given.get("timeout"), "--timeout"),
+        in_place=given.get("in_place", False),
+        stop=given.get("stop", False),
+        whole=given.get("whole", False),
+        keep_report=given.get("keep_report", False),
         nsys_args=as_list(given.get("nsys_args")),
         ncu_args=as_list(given.get("ncu_args")),
         analysis=changes,

@@ -49,6 +49,12 @@ def join(run: Path, rank: Rank, own: Manifest) -> None:
         manifest.write(run, own)
 
 
+def all_have_enough(raw: Path, rank: Rank) -> bool:
+    """Note that this rank's trace is long enough, and say whether all are. They are then closed together."""
+    (raw / f".enough-{rank.number}").touch()
+    return sum(1 for _ in raw.glob(".enough-*")) >= rank.size
+
+
 def claim_sampling(raw: Path) -> Path | None:
     """Return the node's power log to the first rank there that asks. The others get None, once logging has begun."""
     log = raw / f"power-{socket.gethostname()}.csv"
@@ -67,8 +73,9 @@ def _is_alive(marker: Path) -> bool:
 
 
 def finish_on_node(raw: Path, rank: Rank, wait: bool, stop: Stop) -> None:
-    """Mark this rank as finished. With `wait`, as the rank that samples needs, wait for the others on its node."""
+    """Mark this rank's trace as closed. With `wait`, as the rank that samples needs, wait for the others on its node."""
     _marker(raw, rank).unlink(missing_ok=True)
+    (raw / f".enough-{rank.number}").touch()
     while wait and not stop.reason and any(map(_is_alive, raw.glob(f".running-{socket.gethostname()}-*"))):
         time.sleep(0.1)
 

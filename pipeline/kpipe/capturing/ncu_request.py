@@ -2,16 +2,19 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from kpipe.analysis.arguments import resolve
 from kpipe.analysis.attribution.paths import RangePath, matching_paths
 from kpipe.analysis.nodes import all_nodes
-from kpipe.capturing import ncu_plan
-from kpipe.capturing.settings import NcuRequest, Settings
+from kpipe.capturing import ncu_plan, operator_request
+from kpipe.capturing.passes.base import Planning
+from kpipe.capturing.settings import Settings
 from kpipe.core import database, units
 from kpipe.core.arrays import EARLIEST_NS, LATEST_NS
-from kpipe.core.errors import CutError
+from kpipe.core.errors import CutError, KpipeError
 from kpipe.core.options import Options
 from kpipe.engine import graph
 from kpipe.engine.context import Context, Workspace
@@ -19,16 +22,30 @@ from kpipe.engine.declarations import Node
 from kpipe.facts.model import Facts
 from kpipe.launchers import ncu, nsys
 from kpipe.launchers.tools import Tool
+from kpipe.store.query import querying
 from kpipe.store.run import Run
 
+_ENOUGH_FROM_SHAPES = 0.9
+# Where shapes vary, only the named steps have them. An operator's formula covers its helper kernels too.
+_SHARE_WITH_WORK = """
+SELECT max(share) AS share FROM (
+    SELECT coalesce(sum(l.duration_ns) FILTER (
+        operator_id IN (SELECT operator_id FROM operators WHERE work_source IS NOT NULL)
+            OR work_id IN (SELECT work_id FROM roofline WHERE work_source IS NOT NULL)
+    ), 0) / sum(l.duration_ns) AS share
+    FROM launches l LEFT JOIN steps USING (step_id) JOIN kernels USING (kernel_id)
+    WHERE category <> 'communication' AND (kind IN ('steady', 'named') OR NOT EXISTS (FROM steps)) GROUP BY kind
+)
+"""
 
-@dataclass(frozen=True)
-class Planned:
-    """The ncu pass as it is about to run."""
 
-    request: NcuRequest
-    launches: list[int]  # activity ids, in order; none where the user's own filters decide
-    description: str
+def is_wanted(planning: Planning) -> bool:
+    """Say whether to run ncu. Unless it was asked for, a PyTorch program gets it only where shapes do not suffice."""
+    run, asked = planning.run, planning.settings.with_counters
+    if asked is not None or not operator_request.is_pytorch(run):
+        return asked is not False
+    with querying([run]) as connection:
+        return (database.rows(connection, _SHARE_WITH_WORK)[0]["share"] or 0) < _ENOUGH_FROM_SHAPES
 
 
 def _start_stop(bounds: nsys.Bounds) -> ncu.Arguments:
@@ -97,8 +114,8 @@ def _describe(plan: ncu_plan.Plan) -> str:
     return f"{what}, to cover {units.percent(plan.cover)} of the kernel time, in about {plan.seconds:.0f} s"
 
 
-def prepare(run: Run, settings: Settings, options: Options, ncu_filters_ranges: bool) -> Planned | None:
-    """Plan the ncu pass, or return None if there is nothing to profile. A --kernel that matches nothing is an error."""
+def _request(run: Run, settings: Settings, ncu_filters_ranges: bool) -> dict[str, Any] | None:
+    options = resolve(run.manifest["options"], {}, [])
     bounds = settings.bounds
     is_whole = not (bounds.capture_range or bounds.delay_s)
     by_position = is_whole and not ncu_filters_ranges
@@ -122,8 +139,26 @@ def prepare(run: Run, settings: Settings, options: Options, ncu_filters_ranges: 
             filters += [("--kernel-name-base", "mangled"), ("--kernel-name", f"regex:{ncu.name_filter(plan.names)}")]
         traced_s = run.manifest["passes"][0]["seconds"]
         budget_s = settings.counter_budget_s or traced_s + ncu_plan.DEFAULT_BUDGET_S
-        request = NcuRequest(filters, plan.chip, None, traced_s, budget_s, plan.pids)
-        return Planned(request, [], "the launches that --ncu-arg selects")
-    filters += ncu.launch_filter(plan.names, plan.invocations, plan.skip, len(plan.launches))
-    request = NcuRequest(filters, plan.chip, len(plan.launches), plan.last_ns / 1e9, plan.budget_s, plan.pids)
-    return Planned(request, plan.launches, _describe(plan))
+        own = {"description": "the launches that --ncu-arg selects", "launches": [], "reached_s": traced_s}
+    else:
+        filters += ncu.launch_filter(plan.names, plan.invocations, plan.skip, len(plan.launches))
+        own = {"description": _describe(plan), "launches": plan.launches, "reached_s": plan.last_ns / 1e9}
+        budget_s = plan.budget_s
+    return {"filters": filters, "chip": plan.chip, "budget_s": budget_s, "pids": plan.pids, **own}
+
+
+def prepare(planning: Planning) -> dict[str, Any] | None:
+    """Return the fields of the pass's request, or report why there is none. A --kernel must match something."""
+    result = planning.result
+    try:
+        request = _request(planning.run, planning.settings, planning.hints.ncu_filters_ranges)
+    except ncu_plan.NoTime as error:
+        result.report("budget_too_small", start_s=error.start_s, budget_s=error.budget_s)
+    except KpipeError as error:
+        result.report("kernel_unmatched", error=str(error))
+        result.exit_status = 1
+    else:
+        if request is None:
+            result.report("nothing_to_profile")
+        return request
+    return None

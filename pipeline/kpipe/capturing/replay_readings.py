@@ -28,7 +28,7 @@ def logs(raw: Path) -> list[Path]:
 
 def progress(raw: Path) -> str | None:
     """Say how far the replay has come, or None before it has begun."""
-    with suppress(StopIteration, OSError):  # the workload renames its log when it is done
+    with suppress(StopIteration, OSError):
         covered = max(
             (json.loads(line).get("covered", 0) for line in _lines(next(raw.glob("replay-*.part")))), default=0
         )
@@ -60,5 +60,5 @@ def sampling(raw: Path, uuids: Sequence[str]) -> Iterator[None]:
         finally:
             if sampler:
                 sampler.stop(tail_s=0)
-            for draft in [*raw.glob("replay-*.part"), *raw.glob("replay-*.done")]:
+            for draft in sorted(raw.glob("replay-*.part")):
                 _finish(draft, power_log) if sampler else draft.unlink()

@@ -1,29 +1,31 @@
-"""Runs one capture from start to end: trace, analyse, record what the trace points to, and analyse again."""
+"""Runs one capture from start to end: the real run, its analysis, and the later passes that it points to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from kpipe.analysis.arguments import resolve
 from kpipe.analysis.build import analyze_files
 from kpipe.analysis.run_inputs import Resources
-from kpipe.capturing import multi_rank, ncu_request, operator_request, output
-from kpipe.capturing.ncu_plan import NoTime
+from kpipe.capturing import multi_rank, output
+from kpipe.capturing.machine import Machine
+from kpipe.capturing.passes import PASSES
+from kpipe.capturing.passes.base import Pass, Planning
 from kpipe.capturing.process.stop import Stop
 from kpipe.capturing.recorder import Recorder
 from kpipe.capturing.remote.client import RemoteRecorder
-from kpipe.capturing.settings import PassResult, Settings
-from kpipe.core import progress
+from kpipe.capturing.settings import Hints, PassResult, Settings
+from kpipe.core import credentials, database, progress, units
 from kpipe.core.errors import CutError, KpipeError
 from kpipe.core.options import StoredOptions
-from kpipe.launchers import ranks
+from kpipe.launchers import nsys, ranks
 from kpipe.reporting.files import write_page
-from kpipe.reporting.terminal import screen
 from kpipe.store import manifest
 from kpipe.store.query import querying
 from kpipe.store.run import Run
+
+Show = Callable[[Run], None]
 
 
 @dataclass(frozen=True)
@@ -34,40 +36,49 @@ class Result:
     run: Run | None  # None for a rank that leaves the analysis to another
     exit_status: int
     signal: int | None
+    can_restart: bool  # whether the workload can be started again without harm
 
 
 def _lacks_trace(run: Run) -> bool:
     """Say whether the trace that was recorded could not be read, or only in part."""
     with querying([run], "FROM findings") as connection:
         lost_events = connection.execute("FROM findings WHERE code = 'import_errors'").fetchall()
-    return bool(lost_events) or not any(entry["kind"] == "trace" for entry in run.manifest["inputs"])
+    traces = [each for each in run.manifest["inputs"] if each["kind"] == "trace"]
+    return bool(lost_events) or not any(Path(each["path"]).name.startswith("trace") for each in traces)
 
 
 class Session:
     """One capture. The recorder does what needs the GPU, and the session keeps the run's folder and manifest."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.rank = None if settings.on else ranks.this_rank()
-        if self.rank and (settings.build or settings.power_limits):
-            raise KpipeError("under srun or mpirun every rank would do --build and --power-limits: do those beforehand")
-        self.stop = Stop()
-        self._ncu_filters_ranges = True
-        self.path = output.path_of(settings, self.rank)
-        self.raw = self.path / "raw"
+    def __init__(self, settings: Settings, path: Path, rank: ranks.Rank | None, show: Show | None) -> None:
+        self.settings, self.path, self.rank, self._show = settings, path, rank, show
+        self.raw = path / "raw"
+        self.stop, self.hints = Stop(), Hints()
+        self._credentials = credentials.in_command([*settings.command, *settings.nsys_args])
         self.manifest = manifest.new()
-        self.manifest.update({"command": settings.command, "status": "recording", "exit_status": 0})
+        command = credentials.masked_command(settings.command)
+        self.manifest.update({"command": command, "status": "recording", "exit_status": 0})
         self.manifest["options"] = settings.analysis.copy()
+        self._recorder: Recorder | RemoteRecorder
+        self._run: Run
+        self._is_stale = True  # whether the run lacks something that has been recorded or found since
+        self._skipped: list[str] = []  # what the lack of a sandbox has cost
+        self._shown_findings: int | None = None  # how many of its own the capture had when the screen appeared
 
     def _keep(self, result: PassResult) -> None:
-        """Add what a step reports to the manifest. The first exit status other than 0 stands."""
+        """Add what a step reports to the manifest, less any credential. The first exit status other than 0 stands."""
+        for entry in result.passes:
+            entry["command"] = credentials.masked_command(entry["command"], self._credentials)
+        for found in result.findings:
+            found["message"] = credentials.masked(found["message"], self._credentials)
+            found["remedy"] = credentials.masked(found["remedy"], self._credentials)
         self.manifest["findings"] += result.findings
         self.manifest["passes"] += result.passes
         self.manifest["tools"] |= result.tools
+        self.manifest["options"] |= result.options
         self.manifest["exit_status"] = self.manifest["exit_status"] or result.exit_status
-        self._ncu_filters_ranges &= result.ncu_filters_ranges
-        if result.gpus:
-            self.manifest["options"]["gpus"] = result.gpus
+        self.hints = replace(self.hints, **result.hints)
+        self._is_stale |= bool(result.findings or result.passes)
 
     def _report(self, name: str, exit_status: int = 0, **values: object) -> None:
         result = PassResult(exit_status=exit_status)
@@ -75,20 +86,21 @@ class Session:
         self._keep(result)
 
     def _begin(self) -> None:
-        """Create the run's folder, so that even a killed capture leaves a run that can be analysed."""
-        self._report("raw_has_environment")
-        self.raw.mkdir(parents=True, exist_ok=bool(self.rank))
+        """Make the folder a run, so that even a killed capture leaves one that can be analysed."""
         if self.rank:
             multi_rank.join(self.path, self.rank, self.manifest)
         else:
             manifest.write(self.path, self.manifest)
+        (self.raw / ".gitignore").write_text("*\n")
 
-    def _analyse(self) -> Run:
-        """Analyse what was recorded. A cut that selects nothing must not cost the capture, so it is dropped."""
+    def _analyse(self) -> None:
+        """Analyse what is new. A cut that selects nothing must not cost the capture, so it is dropped."""
+        if not self._is_stale:
+            return
         manifest.write(self.path, self.manifest)
         try:
-            with progress.status() as on_stage:
-                run = analyze_files([self.path], None, {}, Resources(on_stage=on_stage))
+            with progress.status(is_wanted=not self._recorder.is_running()) as on_stage:
+                self._run = analyze_files([self.path], None, {}, Resources(on_stage=on_stage))
         except KpipeError as error:
             at_fault = error.options if isinstance(error, CutError) else ()
             options = self.manifest["options"]
@@ -99,124 +111,163 @@ class Session:
             self.manifest["options"] = cast(StoredOptions, {k: v for k, v in options.items() if k not in at_fault})
             self._report("cut_dropped", exit_status=1, error=str(error))
             return self._analyse()
-        self.manifest = run.manifest
-        if not self.manifest["exit_status"] and _lacks_trace(run):
+        finally:
+            for report in self.raw.glob("*.nsys-rep"):
+                nsys.spare_export(report).unlink(missing_ok=True)
+        self.manifest, self._is_stale = self._run.manifest, False
+        if not self.manifest["exit_status"] and _lacks_trace(self._run):
             self.manifest.update({"status": "partial", "exit_status": 1})
             manifest.write(self.path, self.manifest)
-        return run
 
-    def _profile(self, recorder: Recorder | RemoteRecorder, run: Run) -> None:
-        """Plan the ncu pass from the trace, and run it."""
-        try:
-            planned = ncu_request.prepare(
-                run, self.settings, resolve(run.manifest["options"], {}, []), self._ncu_filters_ranges
-            )
-        except NoTime as error:
-            self._report("budget_too_small", start_s=error.start_s, budget_s=error.budget_s)
-            return
-        except KpipeError as error:
-            self._report("kernel_unmatched", exit_status=1, error=str(error))
-            return
-        if planned is None:
-            self._report("nothing_to_profile")
-            return
-        progress.say(f"running the workload again, under ncu: {planned.description}.")
-        self.manifest["options"]["planned_launches"] = planned.launches
-        self.manifest["status"] = "recording"
-        manifest.write(self.path, self.manifest)
-        result = recorder.profile(planned.request)
-        self.manifest["status"] = "partial" if result.exit_status else "complete"
-        self._keep(result)
+    # The real run
 
-    def _record_operators(self, recorder: Recorder | RemoteRecorder, run: Run) -> None:
-        """Plan the operator pass from the trace, and run it."""
-        with_replay = self.settings.with_replay and operator_request.has_fast_sensor(run)
-        if self.settings.with_replay and not with_replay and "driver" in self.manifest["tools"]:
-            self._report("replay_needs_samples")
-        request = operator_request.prepare(run, with_replay)
-        if request is None:
-            self._report("operators_need_steps")
-            return
-        steps = request.skipped_steps + request.timed_steps + request.recorded_steps
-        message = f"running the workload again for {steps} steps, for its modules and lines (--no-operators skips that)"
-        if with_replay:
-            message += f", and for up to {request.replay_s:.0f} s more to measure its operators' joules (--no-replay)"
-        progress.say(f"{message}.")
-        manifest.write(self.path, self.manifest | {"status": "recording"})
-        self._keep(recorder.record_operators(request))
-
-    def _record_more(self, recorder: Recorder | RemoteRecorder, run: Run) -> Run:
-        """Show what the trace alone says, and then run the passes that build on it."""
-        with_operators = self.settings.with_operators and not self.rank and operator_request.is_pytorch(run)
-        with_counters = "ncu" in self.manifest["tools"]
-        if not with_operators and not with_counters:
-            return run
-        screen.show_so_far(run)
-        if with_operators:
-            self._record_operators(recorder, run)
-        if with_counters and not self.stop.reason:
-            self._profile(recorder, run)
-        return self._analyse()
-
-    def _exit_status(self, run: Run, of_passes: int) -> int:
-        if of_passes:
-            return of_passes
-        if self.stop.signal:
-            return self.stop.exit_status
-        has_counters = any(entry["kind"] == "counters" for entry in run.manifest["inputs"])
-        return 1 if "counters" in self.settings.require and not has_counters else 0
-
-    def _record(self, recorder: Recorder | RemoteRecorder) -> Result:
-        self._keep(recorder.trace())
-        own_status = self.manifest["exit_status"]
-        if self.rank:
-            merged = multi_rank.merge_if_last(self.raw, self.rank, self.manifest)
-            if merged is None:
-                progress.say(
-                    f"rank {self.rank.number} of {self.rank.size} is recorded; the last to end analyses {self.path}"
-                )
-                return Result(self.path, None, own_status, self.stop.signal)
+    def _merge_ranks(self, rank: ranks.Rank) -> bool:
+        """Say whether this rank is the one to analyse the job. If so, its manifest becomes the whole job's."""
+        merged = multi_rank.merge_if_last(self.raw, rank, self.manifest)
+        if merged is None:
+            progress.say(f"rank {rank.number} of {rank.size} is recorded; the last to be so analyses {self.path}")
+        else:
             self.manifest = merged
+        return merged is not None
+
+    def _answer_early(self) -> None:
+        """Analyse the trace. If the workload is still running then, the user need not wait for its end."""
         self.manifest["status"] = "partial" if self.manifest["exit_status"] else "complete"
         if self.stop.signal:
             progress.say("saving what was recorded")
-        run = self._analyse()
-        if not self.manifest["exit_status"] and not self.stop.reason:
-            run = self._record_more(recorder, run)
+        elif self._recorder.is_running():
+            progress.say("the trace has enough, and is closed. The workload runs on while it is analysed.")
+        self._analyse()
+        if self._recorder.is_running():
+            self._present()
+            progress.say("the workload runs on. Ctrl-C reaches it as usual.")
+
+    def _finish_real_run(self, is_analysed_here: bool) -> int:
+        """Wait for the workload, and return a failure that came after the trace was closed."""
+        result = self._recorder.finish()
+        self._keep(result)
+        self.manifest["exit_status"] = result.exit_status or self.manifest["exit_status"]
+        if is_analysed_here:  # the hook logs the peak of memory at the very end
+            logs = (each for each in self.manifest["inputs"] if each["kind"] == "program")
+            self._is_stale |= any((self.path / each["path"]).stat().st_size != each["size"] for each in logs)
+        return result.exit_status
+
+    # The later passes
+
+    def _run_later_pass(self, kind: type[Pass]) -> None:
+        planning = Planning(self.settings, self._run, self.hints, PassResult())
+        is_wanted = kind.is_wanted(planning)
+        self._keep(planning.result)
+        if not is_wanted:
+            return
+        self._keep(checked := self._recorder.check(kind.name))
+        if not checked.is_possible:
+            return
+        if self.hints.sandbox_obstacle:
+            self._skipped.append(kind.gives)
+            return
+        planning = replace(planning, hints=self.hints, result=PassResult())
+        request = kind.plan(planning)
+        self._keep(planning.result)
+        if request is not None:
+            manifest.write(self.path, self.manifest | {"status": "recording"})
+            self._keep(result := self._recorder.run(kind.name, request))
+            self.manifest["status"] = "partial" if result.exit_status else "complete"
+            self._analyse()
+
+    def _run_later_passes(self) -> None:
+        for kind in PASSES[1:]:
+            if not self.manifest["exit_status"] and not self.stop.reason:
+                self._run_later_pass(kind)
+        if self.hints.sandbox_obstacle and self.settings.is_real and len(self.settings.power_limits) > 1:
+            self._skipped.append("the other power limits")
+        if self._skipped:
+            self._report("no_sandbox", skipped=", and ".join(self._skipped), cause=self.hints.sandbox_obstacle)
+
+    # The end
+
+    def _present(self) -> None:
+        """Write the page, and show the screen. If that has appeared before, say only what is new."""
         if self.settings.report:
-            write_page(run)
-        status = self._exit_status(run, own_status if self.rank else self.manifest["exit_status"])
-        return Result(self.path, run, status, self.stop.signal)
+            write_page(self._run)
+        if self._shown_findings is None:
+            self._shown_findings = len(self.manifest["findings"])
+            if self._show:
+                self._show(self._run)
+            return
+        for found in self.manifest["findings"][self._shown_findings :]:
+            progress.say(f"{found['message']} {found['remedy']}".strip())
+        with querying([self._run]) as connection:
+            (row,) = database.rows(
+                connection, "SELECT max(peak_memory_bytes) FILTER (peak_is_final) AS peak FROM summary"
+            )
+        peak = f" Tensors took {units.scaled(row['peak'], 'B')} at the peak of the whole run." if row["peak"] else ""
+        progress.say(f"the capture is complete.{peak} `kpipe show {self.path}` has the final figures.")
+
+    def _exit_status(self, of_passes: int) -> int:
+        if of_passes or self.stop.signal:
+            return of_passes or self.stop.exit_status
+        has_counters = any(entry["kind"] == "counters" for entry in self.manifest["inputs"])
+        return 1 if "counters" in self.settings.require and not has_counters else 0
+
+    def _record(self) -> Result:
+        self._keep(self._recorder.run(PASSES[0].name, {}))
+        own_status = self.manifest["exit_status"]
+        is_analysed_here = False
+        try:
+            if not self.rank or self._merge_ranks(self.rank):
+                self._answer_early()
+                is_analysed_here = True
+        except Exception as error:
+            if self._recorder.is_running():
+                progress.say(f"the analysis failed, and the workload runs on: {error}")
+            raise
+        finally:  # whatever went wrong here must not end the workload
+            own_status = self._finish_real_run(is_analysed_here) or own_status
+        if is_analysed_here:
+            self._run_later_passes()
+            self._analyse()
+            self._present()
+        status = self._exit_status(own_status if self.rank else self.manifest["exit_status"])
+        run = self._run if is_analysed_here else None
+        return Result(self.path, run, status, self.stop.signal, can_restart=not self.hints.sandbox_obstacle)
 
     def run(self) -> Result:
         """Check everything that can be checked, and then capture."""
-        output.check(self.path, self.rank)
-        try:
-            with ExitStack() as stack:
-                recorder: Recorder | RemoteRecorder
-                if self.settings.on:
-                    recorder = RemoteRecorder(self.settings, self.raw, self.stop, stack)
-                else:
-                    recorder = Recorder(self.settings, self.raw, self.stop, stack, self.rank)
-                self._keep(recorder.check())
-                self._begin()
-                with self.stop.listening():
-                    return self._record(recorder)
-        except OSError as error:
-            message = f"{self.path} could not be written: {error}."
-            if self.raw.exists():
-                message += f" What was recorded is kept: once there is room, run `kpipe analyze {self.path}`."
-            raise KpipeError(message) from error
+        with ExitStack() as stack:
+            if self.settings.on:
+                self._recorder = RemoteRecorder(self.settings, self.raw, self.stop, stack)
+            else:
+                self._recorder = Recorder(Machine(self.settings, self.raw, self.stop, stack, self.rank))
+            self._keep(self._recorder.prepare())
+            self._begin()
+            with self.stop.listening():
+                return self._record()
 
 
-def captures(settings: Settings) -> Iterator[Result]:
-    """Capture once, or once at each power limit until a capture fails."""
+def _capture(settings: Settings, show: Show | None) -> Result:
+    rank = None if settings.on else ranks.this_rank()
+    if rank and (settings.build or settings.power_limits):
+        raise KpipeError("under srun or mpirun every rank would do --build and --power-limits: do those beforehand")
+    path = output.path_of(settings, rank)
+    try:
+        with output.claimed(settings, rank) as path:
+            return Session(settings, path, rank, show).run()
+    except OSError as error:
+        message = f"{path} could not be written: {error}."
+        if (path / "raw").exists():
+            message += f" What was recorded is kept: once there is room, run `kpipe analyze {path}`."
+        raise KpipeError(message) from error
+
+
+def captures(settings: Settings, show: Show | None = None) -> Iterator[Result]:
+    """Capture once, or once at each power limit until a capture fails. `show` gets each run once, as early as can be."""
     sweep = [replace(settings, power_limit_w=watts) for watts in settings.power_limits]
     for each in sweep:
         output.check(output.path_of(each))
     for number, each in enumerate(sweep or [settings]):
         is_built = number > 0 and not each.on  # a remote capture gets a new copy of the folder each time
-        result = Session(replace(each, build=None) if is_built else each).run()
+        result = _capture(replace(each, build=None) if is_built else each, show)
         yield result
-        if result.exit_status:
+        if result.exit_status or not result.can_restart:
             return

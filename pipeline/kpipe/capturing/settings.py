@@ -7,19 +7,22 @@ from typing import Any
 
 from kpipe.core.findings import finding
 from kpipe.core.options import StoredOptions
-from kpipe.launchers import ncu, nsys
+from kpipe.launchers import nsys
 from kpipe.store.manifest import FindingEntry, PassEntry, finding_entry
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of one capture, checked and in base units."""
+    """The options of one capture, checked and in base units. Of a part that may be None, kpipe decides."""
 
     command: list[str]
     output: str | None
     on: str | None
+    send: list[str]
     report: bool
-    with_counters: bool
+    with_counters: bool | None
+    with_operators: bool
+    with_replay: bool | None
     with_power: bool
     require: list[str]
     gpus: list[str]
@@ -30,13 +33,15 @@ class Settings:
     shapes: bool
     build: str | None
     timeout_s: float | None
+    in_place: bool
+    stop: bool
+    whole: bool
+    keep_report: bool
     nsys_args: list[str]
     ncu_args: list[str]
     analysis: StoredOptions
     power_limits: list[float]  # of the whole sweep
     power_limit_w: float | None = None  # of this run
-    with_operators: bool = False
-    with_replay: bool = False
 
     @classmethod
     def from_json(cls, text: bytes) -> "Settings":
@@ -51,45 +56,42 @@ class Settings:
         words = self.command
         if "-m" in words[:3] and words[-1] != "-m":
             return words[words.index("-m") + 1].rpartition(".")[2]
-        scripts = (Path(word).stem for word in words if word.endswith((".py", ".sh", ".jl")))
+        scripts = (Path(word).stem for word in words if word.endswith((".py", ".sh", ".jl")) and " --" not in word)
         return next(scripts, Path(words[0]).name)
 
+    @property
+    def is_real(self) -> bool:
+        """Whether this capture is the program's one real run. Of a sweep's, only the first is."""
+        return not self.power_limits or self.power_limit_w in (None, self.power_limits[0])
 
-@dataclass(frozen=True)
-class NcuRequest:
-    """What the ncu pass is to profile."""
-
-    filters: ncu.Arguments
-    chip: str | None
-    launches: int | None  # None where the user's own filters decide
-    reached_s: float  # when, in the trace, the last of them ran
-    budget_s: float  # for the whole pass
-    pids: list[int]  # of the processes that made those launches in the trace
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the user has said which part of the program nsys records."""
+        return self.bounds != nsys.Bounds() or nsys.has_own_bounds(self.nsys_args)
 
 
-@dataclass(frozen=True)
-class OperatorRequest:
-    """What the operator pass is to do, in the order of the first three fields."""
+@dataclass
+class Hints:
+    """What the earlier steps of a capture have learnt on the GPU's machine, for the plans of the later ones."""
 
-    skipped_steps: int
-    timed_steps: int
-    recorded_steps: int
-    has_optimiser: bool
-    processes: int  # how many will record
-    budget_s: float  # for the whole pass
-    replay_s: float = 0  # for running the operators alone, if that is wanted
+    sandbox_obstacle: str | None = None  # why no sandbox can be made
+    ncu_filters_ranges: bool = True  # whether that ncu's NVTX filter can be relied on
+    steps_seen: int | None = None  # by the hook
+    # The folders of packages of the Pythons that have PyTorch and did not load the hook
+    unhooked_sites: list[str] = field(default_factory=list)
 
 
 @dataclass
 class PassResult:
-    """What one step of a capture adds to run.json."""
+    """What one step of a capture adds to run.json, and to the fields of Hints."""
 
     findings: list[FindingEntry] = field(default_factory=list)
     passes: list[PassEntry] = field(default_factory=list)
     tools: dict[str, str] = field(default_factory=dict)
-    gpus: list[str] = field(default_factory=list)
+    options: StoredOptions = field(default_factory=lambda: StoredOptions())
     exit_status: int = 0
-    ncu_filters_ranges: bool = True  # whether that ncu's NVTX filter can be relied on
+    hints: dict[str, Any] = field(default_factory=dict)
+    is_possible: bool = True  # of a pass that was checked
 
     def report(self, name: str, **values: Any) -> None:
         """Add the finding that the catalogue declares under this name."""

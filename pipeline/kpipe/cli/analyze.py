@@ -67,7 +67,7 @@ def analyze(
 
     Example: kpipe analyze train.nsys-rep train.ncu-rep power.csv --range step
     """
-    run = api.analyze(
+    api.analyze(
         files,
         output=output,
         ranges=ranges,
@@ -93,5 +93,5 @@ def analyze(
         jobs=jobs,
         memory_limit=memory_limit,
         scheduler=scheduler,
+        show=True,
     )
-    api.print_run(run)

@@ -23,19 +23,30 @@ def capture(
     start: shared.Start = None,
     end: shared.End = None,
     gpus: shared.Gpus = None,
-    counters: Annotated[bool, Option("--counters/--no-counters", help="Run the workload again, under ncu.")] = True,
+    stop: Annotated[bool, Option("--stop", help="End the workload once the trace has enough steps.")] = False,
+    whole: Annotated[bool, Option("--whole", help="Trace the workload to its end, however long it runs.")] = False,
+    in_place: Annotated[
+        bool, Option("--in-place", help="The workload is safe to start again, so later passes need no sandbox.")
+    ] = False,
+    counters: Annotated[
+        bool | None,
+        Option(
+            "--counters/--no-counters",
+            help="Run the workload again, under ncu. For PyTorch, by default only where shapes do not give the roofline.",
+        ),
+    ] = None,
     operators: Annotated[
         bool | None,
         Option(
             "--operators/--no-operators",
-            help="Run a PyTorch workload again for a few steps, for its modules and lines. On unless --no-counters.",
+            help="Record a PyTorch workload's operators, modules and lines. On by default.",
         ),
     ] = None,
     replay: Annotated[
         bool | None,
         Option(
             "--replay/--no-replay",
-            help="In that pass, run each operator alone to measure its joules. On with the pass.",
+            help="Start it again to measure each operator's joules. On if its shapes repeat, unless --no-counters.",
         ),
     ] = None,
     power: Annotated[bool, Option("--power/--no-power", help="Sample the GPUs' power.")] = True,
@@ -46,9 +57,7 @@ def capture(
     counter_budget: Annotated[
         str | None, Option(metavar="TIME", help="Longest that the ncu pass may take; by default its start and 300 s.")
     ] = None,
-    shapes: Annotated[
-        bool, Option("--shapes", help="Record PyTorch's shapes, for a roofline without counters.")
-    ] = False,
+    shapes: Annotated[bool, Option("--shapes", help="Have nsys record the shapes of all of PyTorch's steps.")] = False,
     step: shared.Step = None,
     items: shared.Items = None,
     price_per_gpu_hour: shared.PricePerGpuHour = None,
@@ -80,11 +89,18 @@ def capture(
     on: Annotated[
         str | None, Option(metavar="ssh://HOST", help="Send this folder there, capture, and bring the run back.")
     ] = None,
+    send: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="With --on, send this too, though it is ignored or a credential. Repeatable."),
+    ] = None,
+    keep_report: Annotated[
+        bool, Option("--keep-report", help="Keep Nsight's own reports even if they hold credentials.")
+    ] = False,
     power_limits: shared.PowerLimits = None,
     report: shared.Report = True,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the commands, and run nothing.")] = False,
 ) -> None:
-    """Run a workload under nsys with power sampling, again for PyTorch's operators and under ncu, and analyse it.
+    """Run a workload once under nsys with power sampling, and analyse it. Any later pass runs in a sandbox.
 
     Exits with the workload's status when that failed.
 
@@ -122,12 +138,15 @@ def capture(
         nsys_args=lists.tool_arguments(nsys_args),
         ncu_args=lists.tool_arguments(ncu_args),
         on=on,
+        send=send,
+        in_place=in_place,
+        stop=stop,
+        whole=whole,
+        keep_report=keep_report,
         report=report,
     )
     if dry_run:
         print(*api.capture_commands(command, lists.watts(power_limits), given), sep="\n")
         return
-    for result in api.captures(command, lists.watts(power_limits), given):
-        if result.run:
-            api.print_run(result.run)
-    raise Exit(result.exit_status)
+    *_, last = api.captures(command, lists.watts(power_limits), given, show=api.print_run)
+    raise Exit(last.exit_status)

@@ -1,5 +1,6 @@
 """What the user can say about how a run is analysed. It is kept in run.json, and holds for later analyses."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
@@ -111,7 +112,7 @@ class CaptureArguments(AnalysisArguments, total=False):
 
     output: StrPath | None
     kernels: str | Sequence[str] | None
-    counters: bool
+    counters: bool | None
     operators: bool | None
     replay: bool | None
     power: bool
@@ -127,14 +128,19 @@ class CaptureArguments(AnalysisArguments, total=False):
     nsys_args: Sequence[str] | None
     ncu_args: Sequence[str] | None
     on: str | None
+    send: StrPath | Sequence[StrPath] | None
+    in_place: bool
+    stop: bool
+    whole: bool
+    keep_report: bool
     report: bool
 
 
-def as_list(values: str | int | Iterable[object] | None, separator: str | None = None) -> list[str]:
+def as_list(values: StrPath | int | Iterable[object] | None, separator: str | None = None) -> list[str]:
     """Return an argument that may be absent, one value or several as a list of texts, each split at `separator`."""
     if values is None:
         return []
-    texts = [str(values)] if isinstance(values, str | int) else [str(value) for value in values]
+    texts = [str(values)] if isinstance(values, str | int | os.PathLike) else [str(value) for value in values]
     if separator is None:
         return texts
     return [part.strip() for text in texts for part in text.split(separator)]

@@ -21,12 +21,13 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def status(every_line: bool = False) -> Iterator[Reporter]:
+def status(every_line: bool = False, is_wanted: bool = True) -> Iterator[Reporter]:
     """Show a line with a spinner and the elapsed time, and yield the function that changes its text.
 
     Where standard error is no terminal nothing shows, unless `every_line` asks for each text as a line of its own.
+    The line is not wanted while another program writes to the terminal.
     """
-    if not sys.stderr.isatty():
+    if not is_wanted or not sys.stderr.isatty():
         yield say if every_line else silent
         return
     from rich.console import Console

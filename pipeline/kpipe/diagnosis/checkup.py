@@ -13,7 +13,13 @@ from kpipe.diagnosis.results import Checkup, DiagnosisEntry, GpuEntry, LogExplan
 from kpipe.gpu import nvml
 from kpipe.launchers import tools
 
-_PROBES = {"trace": probes.trace, "counters": probes.counters, "power": probes.power, "power_limit": probes.power_limit}
+_PROBES = {
+    "trace": probes.trace,
+    "counters": probes.counters,
+    "power": probes.power,
+    "power_limit": probes.power_limit,
+    "sandbox": probes.later_passes,
+}
 
 
 def _gpus_and_driver() -> tuple[list[GpuEntry], str | None]:

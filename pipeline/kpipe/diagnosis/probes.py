@@ -13,7 +13,7 @@ from kpipe.diagnosis import logs
 from kpipe.diagnosis.environment import SANDBOXES, Environment
 from kpipe.diagnosis.results import Verdict
 from kpipe.gpu import nvml
-from kpipe.launchers import tools
+from kpipe.launchers import sandbox, tools
 
 _NSYS_TIMEOUT_S = 120
 _NCU_TIMEOUT_S = 90
@@ -91,6 +91,15 @@ def counters(where: Environment, workload: Sequence[str] = (), uuid: str | None 
     if "smsp__inst_executed" in output and not logs.first_cause(output):
         return failed("sandbox", where, "ncu ran, but its counters have no values.")
     return explained(output, "ncu profiled nothing", where, workload)
+
+
+def later_passes(where: Environment) -> Verdict:
+    """Try the sandbox in which a capture starts the workload again."""
+    if obstacle := sandbox.obstacle():
+        return failed(
+            "namespaces_denied", where, f"None can be made ({obstacle}), so a capture skips its later passes."
+        )
+    return Verdict(True, "later passes run in Linux's namespaces, where their writes are thrown away")
 
 
 def _power_of(gpu: nvml.Gpu, where: Environment) -> Verdict:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from kpipe.core.findings import Finding
 from kpipe.facts.schema import VERSION
 
-InputKind = Literal["trace", "summary", "counters", "power", "benchmarks", "replay"]
+InputKind = Literal["trace", "summary", "counters", "power", "benchmarks", "replay", "program"]
 # The clock of an input's power readings:
 #   unix   nanoseconds since 1970
 #   local  the same, in a time zone that the input does not state
@@ -72,7 +72,7 @@ class Facts:
     recorded_ns: int | None = None  # how long the trace recorded
     power_clock: PowerClock = "unix"
     is_frameworks: bool = False  # whether PyTorch's or JAX's own profiler made the trace
-    operator_pass: dict[str, float] | None = None  # if kpipe's operator pass made it: what that measured
+    operator_pass: dict[str, float] | None = None  # if a later pass or the hook made it: what that measured
     visible_gpus: int | None = None  # how many GPUs the traced process could see
     gpus: list[GpuInfo] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)

@@ -5,12 +5,12 @@ input has only the tables that its format can fill, and any column may be NULL.
 """
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
 import pyarrow as pa
 
 # Raise this when a source's output changes. Inputs that are still there are then read again.
-VERSION = 3
+VERSION = 4
 FIRST_WITH_CALLS = 2  # earlier facts have no API calls, synchronisations, registers or shared memory
 RENAMED_SINCE_VERSION_1 = {"gpu": "card"}  # each column's name today, and its name then
 
@@ -21,6 +21,16 @@ class ActivityKind(IntEnum):
     KERNEL = 0
     TRANSFER = 1  # a copy or a memset
     GRAPH = 2  # a graph launch that was recorded as a whole
+
+
+class Mark(StrEnum):
+    """The keys of the marks that kpipe's hook makes in a PyTorch program."""
+
+    STEP = "kpipe::mark step"  # a step ends and the next begins
+    SLOWED = "kpipe::mark slowed"  # the hook begins to slow the program
+    RESUMED = "kpipe::mark resumed"  # and stops that
+    NAMED = "kpipe::mark named"  # modules and lines are recorded from here
+    UNNAMED = "kpipe::mark unnamed"  # to here
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,21 @@ _SHAPE = [Field(f"grid_{axis}", _I32, f"Blocks in {axis}.") for axis in "xyz"]
 _SHAPE += [Field(f"block_{axis}", _I32, f"Threads of a block in {axis}.") for axis in "xyz"]
 SHAPE_COLUMNS = [field.name for field in _SHAPE]
 # The columns of the table `sites` that describe the site itself.
-SITE_COLUMNS = ["operator", "arguments", "modules", "backward", "location", "collective", "message_bytes", "group_size"]
+_SITE = [
+    Field("operator", _TEXT, "The innermost operator."),
+    Field("arguments", _TEXT, "JSON of four parallel lists: its inputs' sizes, types, strides and values."),
+    Field("modules", _TEXT, "JSON of the modules around it, outermost first, each a path and a class name."),
+    Field("backward", _FLAG, "Whether it is part of a backward pass."),
+    Field("location", _TEXT, "The place in the user's code."),
+    Field(
+        "model_location", _TEXT, "The innermost place in an installed package other than PyTorch, if that lies deeper."
+    ),
+    Field("collective", _TEXT, "The collective operation that it performs."),
+    Field("message_bytes", _I64, "The larger of that operation's input and output."),
+    Field("group_size", _I32, "How many ranks take part in it."),
+]
+SITE_COLUMNS = [field.name for field in _SITE]
+_OPERATOR_CALL = Field("operator_call", _I64, "Shared by all that one call of an operator asked for.")
 
 
 @dataclass(frozen=True)
@@ -133,24 +157,28 @@ TABLES = {
             _PROCESS,
             Field("correlation_id", _I64, "That of the activity or the synchronisation."),
             Field("start_ns", _I64, "Its start."),
-            Field("operator_call", _I64, "Shared by all that one call of an operator asked for."),
-            Field("operator", _TEXT, "The innermost operator."),
-            Field("arguments", _TEXT, "JSON of four parallel lists: its inputs' sizes, types, strides and values."),
-            Field("modules", _TEXT, "JSON of the modules around it, outermost first, each a path and a class name."),
-            Field("backward", _FLAG, "Whether it is part of a backward pass."),
-            Field("location", _TEXT, "The place in the user's code."),
-            Field("collective", _TEXT, "The collective operation that it performs."),
-            Field("message_bytes", _I64, "The larger of that operation's input and output."),
-            Field("group_size", _I32, "How many ranks take part in it."),
+            _OPERATOR_CALL,
+            *_SITE,
+        ],
+    ),
+    "host_sites": FactTable(
+        "For a trace of the host alone: one row per moment at which a thread's site changes.",
+        [
+            _PROCESS,
+            _THREAD,
+            Field("start_ns", _I64, "The site holds from then until the thread's next row."),
+            _OPERATOR_CALL,
+            *_SITE,
+            Field("blocks", _I64, "Where the arguments are a guess: how many blocks their kernels must have."),
         ],
     ),
     "marks": FactTable(
-        "One row per amount that kpipe.annotate declared for the range that was open on its thread.",
+        "One row per amount that kpipe.annotate declared for the range that was open on its thread, and per mark of the hook.",
         [
             _PROCESS,
             _THREAD,
             Field("time_ns", _I64, "When it was declared."),
-            Field("key", _TEXT, "flops, bytes, items, or dtype=TYPE."),
+            Field("key", _TEXT, "flops, bytes, items, dtype=TYPE, or kpipe::mark and the name of such a mark."),
             Field("value", _REAL, "The amount."),
         ],
     ),

@@ -98,6 +98,11 @@ class Gpu:
         processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)
         return None if processes is None else len(processes)
 
+    def is_working(self) -> bool:
+        """Say whether a kernel ran in the driver's last period, which is between a sixth of a second and one."""
+        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
+        return bool(rates and rates.gpu)
+
     def mig_enabled(self) -> bool:
         """Say whether the GPU is split into MIG slices."""
         with suppress(pynvml.NVMLError):

@@ -19,6 +19,7 @@ _SHORT = {
     "-y": "--delay",
     "-d": "--duration",
 }
+_DISCARD = "--discard-environment"
 _OPTIONAL = {"--cpuctxsw", "--cuda-graph-trace", "--wait", "--nvtx-domain-exclude"}
 # JAX puts thousands of its compiler's ranges in this domain, and nsys 2025.3 can fail to import a trace that has them.
 _JAX_DOMAIN = "TSL"
@@ -46,6 +47,21 @@ def flags_in(arguments: Sequence[str], short: dict[str, str]) -> set[str]:
     return {short.get(word, word) for word in words}
 
 
+def has_own_bounds(extra: Sequence[str]) -> bool:
+    """Say whether the user's own arguments choose the part of the program that is recorded."""
+    return bool(flags_in(extra, _SHORT) & {"--capture-range", "--delay", "--duration", "--start-later"})
+
+
+def discards_environment(nsys: Tool) -> bool:
+    """Say whether this nsys can leave the environment out of its report."""
+    return _DISCARD in nsys.flags("profile")
+
+
+def spare_export(report: Path) -> Path:
+    """Return where a capture keeps a report's export for the time being, so that its analysis need not make another."""
+    return report.with_name(f".{report.name}.export")
+
+
 def output_name(path: Path) -> str:
     """Escape a path for nsys or ncu, which expand %p and the like in all of it, the working folder's name included."""
     return str(path.absolute()).replace("%", "%%")
@@ -63,9 +79,12 @@ def command(nsys: Tool, output: Path, session: str, bounds: Bounds, shapes: bool
         "--cpuctxsw": "none",
         "--cuda-graph-trace": "node",
         "--wait": "primary",
+        "--kill": "none",
         "--session-new": session,
         "--output": output_name(output),
     }
+    if discards_environment(nsys):
+        settings[_DISCARD] = "true"
     if shapes:
         settings["--pytorch"] = "autograd-shapes-nvtx"
     if not bounds.capture_range and "--nvtx-domain-include" not in own:
@@ -78,7 +97,7 @@ def command(nsys: Tool, output: Path, session: str, bounds: Bounds, shapes: bool
     if bounds.delay_s:
         settings["--delay"] = str(bounds.delay_s)
     if bounds.duration_s:
-        settings |= {"--duration": str(bounds.duration_s), "--kill": "none"}
+        settings["--duration"] = str(bounds.duration_s)
     needed = (settings.keys() - _OPTIONAL) | {flag for flag in own if flag.startswith("--")}
     missing = needed - supported
     if supported and missing:

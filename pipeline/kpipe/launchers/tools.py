@@ -73,6 +73,14 @@ class Tool:
         return _flags(self, subcommand)
 
 
+class Unseen(Tool):
+    """A copy on another machine, of which only the name is known."""
+
+    def flags(self, *subcommand: str) -> frozenset[str]:
+        """Return none, which stands for options that are unknown."""
+        return frozenset()
+
+
 @cache
 def _flags(tool: Tool, subcommand: tuple[str, ...]) -> frozenset[str]:
     result = tool.run(*subcommand, "--help", timeout=30)

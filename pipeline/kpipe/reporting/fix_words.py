@@ -25,7 +25,10 @@ def _outcome(fix: Row) -> str:
 
 def fixes(connection: Connection) -> list[Row]:
     """Return the rows of `fixes`, each with the `place` at which to make it and a sentence on its `outcome`."""
-    query = "SELECT f.*, coalesce(location, path) AS place FROM fixes f LEFT JOIN phases USING (phase_id) ORDER BY 1"
+    query = """
+        SELECT f.*, coalesce(nullif(concat_ws(', from ', model_location, location), ''), path) AS place
+        FROM fixes f LEFT JOIN phases USING (phase_id) ORDER BY 1
+    """
     return [{**fix, "outcome": f"It {_outcome(fix)}"} for fix in database.rows(connection, query)]
 
 

@@ -19,6 +19,7 @@ _SET_ASIDE = {
     "recompile": "step that compiled again",
     "autotune": "step that autotuned",
     "other_work": "step with other work",
+    "named": "step slowed to record names",
 }
 
 
@@ -43,7 +44,8 @@ def headline(gpu: Row) -> list[str]:
     if gpu["bandwidth_share"]:
         parts.append(f"{units.percent(gpu['bandwidth_share'])} of memory bandwidth")
     if gpu["peak_memory_bytes"]:
-        parts.append(f"{units.scaled(gpu['peak_memory_bytes'], 'B')} of tensors at the peak")
+        when = "at the peak" if gpu["peak_is_final"] else "at the peak so far"
+        parts.append(f"{units.scaled(gpu['peak_memory_bytes'], 'B')} of tensors {when}")
     return parts
 
 

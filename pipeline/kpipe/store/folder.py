@@ -8,7 +8,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -133,10 +133,11 @@ def _created(run: Path) -> Iterator[None]:
 
 
 @contextmanager
-def rebuilding(run: Path) -> Iterator[tuple[Path, Manifest | None]]:
+def rebuilding(run: Path, then: Callable[[], object] = lambda: None) -> Iterator[tuple[Path, Manifest | None]]:
     """Yield a folder in which to build `tables`, `facts` and the manifest, and the run's manifest so far.
 
-    They replace the run's if the block ends without an error. Others who want to do the same wait their turn.
+    They replace the run's if the block ends without an error. Others who want to do the same wait their turn,
+    which comes after `then` has been called.
     """
     check_output(run)
     with _created(run), _locked(run):
@@ -157,3 +158,4 @@ def rebuilding(run: Path) -> Iterator[tuple[Path, Manifest | None]]:
         for facts in (run / "facts").iterdir():
             if facts.name not in used and _FACTS_NAME.fullmatch(facts.name):
                 shutil.rmtree(facts, ignore_errors=True)
+        then()

@@ -71,6 +71,8 @@ def querying(runs: Sequence[Run], only_for: str = "") -> Iterator[Connection]:
 
     With several runs each view is their union, with a `run` column. DuckDB's errors in the block become KpipeErrors.
     """
+    for run in runs:
+        run.refresh()
     with database.connect() as connection:
         for name in _needed_by(connection, only_for) if only_for else catalogue.tables():
             if name in catalogue.tables():

@@ -24,6 +24,10 @@ class Run:
         self.folder = self.path.absolute()  # stays right if the program changes its working folder
         self.manifest: Manifest = folder.read_manifest(self.path)
 
+    def refresh(self) -> None:
+        """Read the manifest again, since another analysis may have replaced the tables."""
+        self.manifest = folder.read_manifest(Path(self))
+
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 

@@ -1,4 +1,9 @@
--- How much of the kernel time has borrowed its names from a framework's trace, in steady steps and outside them.
-SELECT input, steady, sum(duration_ns) AS kernel_ns, coalesce(sum(duration_ns) FILTER (lender IS NOT NULL), 0) AS lent_ns
-FROM _first_lender, _events LEFT JOIN (SELECT activity_id, lender FROM _loans) USING (activity_id)
+-- How much of the kernel time has names, where any are lent, in steady steps and outside them.
+WITH named AS (
+    SELECT activity_id FROM _loans UNION SELECT activity_id FROM _enclosed
+    UNION SELECT activity_id FROM _activity_sites WHERE (SELECT bool_or(is_same_run) FROM _first_lender)
+)
+SELECT input, is_same_run, steady, sum(duration_ns) AS kernel_ns,
+    coalesce(sum(duration_ns) FILTER (activity_id IN (FROM named)), 0) AS lent_ns
+FROM _first_lender, _events
 WHERE kind = 'kernel' GROUP BY ALL

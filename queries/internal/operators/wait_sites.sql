@@ -1,17 +1,18 @@
 -- For each synchronisation: its operator and its place in the user's code, from its own trace or from a lender's.
 -- A lender's stands for one of the run if both are the same in number after an activity with the same site.
 WITH lent_sites AS (
-    SELECT lender, position, call_ns, hash(name, transfer, bytes, operator, arguments, modules, location) AS site
+    SELECT lender, position, call_ns, hash(transfer, operator, modules, location, model_location) AS site
     FROM _lent_activities WHERE call_ns IS NOT NULL
 ),
 theirs AS (
-    SELECT w.lender, site, w.operator, w.location,
+    SELECT w.lender, site, w.operator, w.location, w.model_location,
         row_number() OVER (PARTITION BY w.lender, a.position ORDER BY w.start_ns) AS number
     FROM _lent_waits w ASOF JOIN lent_sites a ON a.lender = w.lender AND a.call_ns <= w.start_ns
 ),
 unambiguous AS (
-    SELECT lender, site, number, min(operator) AS operator, min(location) AS location FROM theirs
-    WHERE coalesce(operator, location) IS NOT NULL GROUP BY ALL HAVING count(DISTINCT (operator, location)) = 1
+    SELECT lender, site, number, min(operator) AS operator, min(location) AS location, min(model_location) AS model_location
+    FROM theirs WHERE coalesce(operator, location, model_location) IS NOT NULL
+    GROUP BY ALL HAVING count(DISTINCT (operator, location, model_location)) = 1
 ),
 borrowers AS (
     SELECT process, activity_id, a.call_ns, lender, site
@@ -25,9 +26,9 @@ ours AS (
         ASOF JOIN borrowers a ON a.process = w.process AND a.call_ns <= w.start_ns
 )
 SELECT DISTINCT ON (process, correlation_id, start_ns) * EXCLUDE (is_lent) FROM (
-    SELECT process, correlation_id, start_ns, operator, location, true AS is_lent
+    SELECT process, correlation_id, start_ns, operator, location, model_location, true AS is_lent
     FROM ours JOIN unambiguous USING (lender, site, number)
     UNION ALL
-    SELECT process, correlation_id, start_ns, operator, location, false
-    FROM _sites SEMI JOIN _synchronisations USING (process, correlation_id, start_ns)
-) ORDER BY is_lent DESC
+    SELECT process, correlation_id, start_ns, operator, location, model_location, false
+    FROM _own_sites SEMI JOIN _synchronisations USING (process, correlation_id, start_ns)
+) ORDER BY coalesce(location, model_location) IS NULL, is_lent

@@ -44,10 +44,11 @@ CREATE TABLE summary (
     items DOUBLE,            -- Tokens, images or the like in a step, from --items or kpipe.annotate.
     items_per_s DOUBLE,      -- Items over the plain step's time.
     energy_per_item_j DOUBLE, -- The plain step's energy over items.
-    peak_memory_bytes BIGINT, -- The most that PyTorch's tensors took at once in the operator pass.
+    peak_memory_bytes BIGINT, -- The most that PyTorch's tensors took at once.
     step_floor_ns DOUBLE,    -- The time that the FLOPs and bytes of a step's kernels need at the GPU's peaks, as far as they are known.
     step_floor_cover DOUBLE, -- The share of the kernel time for which they are known.
-    replay_closure DOUBLE    -- The sum of a step's parts, each as it was measured alone, over the step's measured energy.
+    replay_closure DOUBLE,   -- The sum of a step's parts, each as it was measured alone, over the step's measured energy.
+    peak_is_final BOOLEAN    -- Whether peak_memory_bytes covers the program to its end, and not only its first steps.
 );
 
 WITH with_items AS (SELECT * REPLACE (if(steps > 0, coalesce(items_in_a_step(), items), NULL) AS items) FROM _gpu_figures)

@@ -14,7 +14,8 @@ CREATE TABLE fixes (
     saved_j DOUBLE,       -- The GPU's energy that it saves.
     method VARCHAR,       -- replay, or assumed_rate where the replay also assumes how fast a kernel or a copy will be.
     after_ns DOUBLE,      -- The step's time afterwards.
-    next_limit VARCHAR    -- What then takes most of the step: kernel, transfer, launch, host or loader.
+    next_limit VARCHAR,   -- What then takes most of the step: kernel, transfer, launch, host or loader.
+    model_location VARCHAR -- As in `launches`.
 );
 
 SELECT *, row_number() OVER (ORDER BY saved_ns DESC, code) AS position FROM _fixes ORDER BY position;

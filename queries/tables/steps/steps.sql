@@ -4,7 +4,7 @@ CREATE TABLE steps (
     rank INTEGER,       -- Rank of the process.
     gpu INTEGER,        -- The GPU.
     steady BOOLEAN,     -- Whether it counts in the figures for one step.
-    kind VARCHAR,       -- steady, warm_up, compile, recompile, autotune, or other_work (it holds an evaluation, a prefill or the like).
+    kind VARCHAR,       -- steady, warm_up, compile, recompile, autotune, named (slowed by the recording of operators), or other_work (it holds an evaluation, a prefill or the like).
     source VARCHAR,     -- What marks it: range, profiler_step, pattern (the launches alone), or kernel (from --step).
     name VARCHAR,       -- The name of that range or kernel.
     start_ns BIGINT,    -- Its start on the GPU's timeline.

@@ -32,7 +32,8 @@ CREATE TABLE launches (
     step_id BIGINT,        -- Row of `steps`.
     operator_id BIGINT,    -- Row of `operators`: the innermost operator.
     module_id BIGINT,      -- Row of `modules`: the innermost module; in a backward pass, the one whose forward it undoes.
-    location VARCHAR       -- The place in the user's own code.
+    location VARCHAR,      -- The place in the user's own code.
+    model_location VARCHAR -- The innermost place in an installed package other than PyTorch, such as a model's, if that lies deeper.
 );
 
 WITH plain AS NOT MATERIALIZED (
@@ -43,9 +44,10 @@ WITH plain AS NOT MATERIALIZED (
     FROM _events WHERE kind = 'kernel'
 ),
 sites AS (
-    SELECT activity_id AS launch_id, operator_id, module_id, location FROM _activity_sites JOIN _site_rows USING (site_id)
+    SELECT activity_id AS launch_id, operator_id, module_id, location, model_location
+    FROM _activity_sites JOIN _site_rows USING (site_id)
 )
 -- A join loses the order, and a run with no sites is spared the sort.
-SELECT *, NULL AS operator_id, NULL AS module_id, NULL AS location FROM plain WHERE NOT has_sites()
+SELECT *, NULL AS operator_id, NULL AS module_id, NULL AS location, NULL AS model_location FROM plain WHERE NOT has_sites()
 UNION ALL
 (FROM plain LEFT JOIN sites USING (launch_id) WHERE has_sites() ORDER BY launch_id);

@@ -9,6 +9,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from kpipe.analysis.merge.kernels import KERNEL_NAMES, KernelName
@@ -148,6 +149,21 @@ def categoriser(own_rules: dict[str, list[str]]) -> Callable[[str], str]:
         return next((category for category, pattern in built_in if pattern.search(name)), "other")
 
     return category_of
+
+
+@cache
+def _built_in_categoriser() -> Callable[[str], str]:
+    return categoriser({})
+
+
+def built_in_category(name: str) -> str:
+    """Return a kernel's category by kpipe's own rules."""
+    return _built_in_categoriser()(name)
+
+
+def function_of(name: str) -> str:
+    """Return what a kernel does: its label, without the details that tell its variants apart."""
+    return _Kernel(0, name, kernel_names.split(name)[0]).head
 
 
 @node("labels", reads=[KERNEL_NAMES], makes=[LABELS])

@@ -1,7 +1,7 @@
 """Gives each activity its site: the operator, the module and the place in the user's code that asked for it.
 
-A framework's own trace says so directly. An nsys trace borrows that from such a trace of the same program, or else
-has what the operators' NVTX ranges say.
+A framework's own trace says so directly, and so does one of the host that is joined to nsys's. Other launches borrow
+from those, or else have what the operators' NVTX ranges say.
 """
 
 import json
@@ -9,9 +9,9 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from kpipe.analysis.attribution.lending import LOANS
+from kpipe.analysis.attribution.joining import OWN_SITES
+from kpipe.analysis.attribution.lending import ENCLOSED, LENT, LOANS
 from kpipe.analysis.attribution.nvtx import GRAPH_RANGE_ID, RANGE_ID
-from kpipe.analysis.merge import lenders
 from kpipe.analysis.merge.processes import PROCESSES
 from kpipe.analysis.roofline import operator_work
 from kpipe.analysis.roofline.formulas.inputs import Inputs
@@ -38,6 +38,7 @@ class Site:
     module_ids: list[int] | None = None  # its module, and all around that
     backward: bool | None = None
     location: str | None = None
+    model_location: str | None = None
     collective: str | None = None
     message_bytes: int | None = None
     group_size: int | None = None
@@ -70,26 +71,43 @@ _SIGHTINGS = "_site_sightings"
 ACTIVITY_SITES = "_activity_sites"  # activity_id, site_id and operator_call, for the activities that have a site
 
 _COLUMNS = ", ".join(SITE_COLUMNS)
+_PLACE_COLUMNS = ["modules", "backward", "location", "model_location"]
+_OF_THE_PLACE = ", ".join(
+    f"if(coalesce(borrowed.modules, borrowed.location, borrowed.model_location) IS NULL, coalesce(own.{name}, borrowed.{name}), borrowed.{name}) AS {name}"
+    for name in _PLACE_COLUMNS
+)
+_OF_THE_OPERATOR = ", ".join(
+    f"if(is_own, own.{name}, coalesce(borrowed.{name}, own.{name})) AS {name}"
+    for name in ["operator_call", *SITE_COLUMNS]
+    if name not in _PLACE_COLUMNS
+)
 # A range's text is taken without the numbers that differ from call to call.
 _SIGHTINGS_QUERY = rf"""
-SELECT *, (hash(process, gpu, text, {_COLUMNS}) >> 1)::BIGINT AS site_id FROM (
-    SELECT activity_id, process, gpu, operator_call, {_COLUMNS}
-    FROM _activities JOIN (SELECT DISTINCT ON (process, correlation_id, start_ns) * FROM _sites)
+WITH own AS (
+    SELECT activity_id, operator_call, {_COLUMNS}
+    FROM _activities JOIN (SELECT DISTINCT ON (process, correlation_id, start_ns) * FROM {OWN_SITES})
         USING (process, correlation_id, start_ns)
-    WHERE activity_id NOT IN (SELECT activity_id FROM _loans)
-    UNION ALL BY NAME
-    -- Attention's grid does not grow with the keys, so only an exact match vouches for its shapes.
-    SELECT * EXCLUDE (is_sure) REPLACE (if(is_sure, arguments, NULL) AS arguments) FROM (
-        SELECT activity_id, process, gpu, _loans.operator_call, {_COLUMNS},
-            is_exact OR is_same_size AND operator NOT LIKE '%attention%' AS is_sure
-        FROM _loans JOIN {lenders.LENT} USING (lender, position) JOIN _activities USING (activity_id)
+),
+borrowed AS (
+    SELECT * EXCLUDE (has_same_shapes) REPLACE (if(has_same_shapes, arguments, NULL) AS arguments) FROM (
+        SELECT activity_id, _loans.operator_call, {_COLUMNS}, has_same_shapes FROM _loans JOIN {LENT} USING (lender, position)
     )
+    UNION ALL BY NAME FROM _enclosed
+),
+-- A launch's own operator outranks a lender's, unless it is the same one and only the lender has its shapes.
+paired AS (
+    SELECT activity_id, own, borrowed,
+        own.operator IS NOT NULL AND (own.arguments IS NOT NULL OR own.operator IS DISTINCT FROM borrowed.operator) AS is_own
+    FROM own FULL JOIN borrowed USING (activity_id)
+)
+SELECT *, (hash(process, gpu, text, {_COLUMNS}) >> 1)::BIGINT AS site_id FROM (
+    SELECT activity_id, process, gpu, {_OF_THE_OPERATOR}, {_OF_THE_PLACE} FROM paired JOIN _activities USING (activity_id)
     UNION ALL BY NAME
     SELECT activity_id, a.process, gpu, -1 - (hash(range_id, if(in_graph, call_ns, 0)) >> 1)::BIGINT AS operator_call,
         regexp_replace(name, ', (op_id|seq|stashed seq) ?= ?-?\d+|, input_op_ids = .*', '', 'g') AS text
     FROM _in_operator_ranges JOIN (FROM _ranges WHERE kind = 'operator') USING (range_id)
         JOIN _activities a USING (activity_id)
-    WHERE activity_id NOT IN (SELECT activity_id FROM _loans)
+    WHERE activity_id NOT IN (SELECT activity_id FROM paired)
 )
 """
 
@@ -139,7 +157,7 @@ def _find_operator_ranges(context: Context) -> None:
 
 @node(
     "operators and modules",
-    reads=["_activities", "_sites", "_ranges", PROCESSES, LOANS, lenders.LENT, RANGE_ID, GRAPH_RANGE_ID],
+    reads=["_activities", OWN_SITES, "_ranges", PROCESSES, LOANS, ENCLOSED, LENT, RANGE_ID, GRAPH_RANGE_ID],
     makes=[SITES, MODULES, ACTIVITY_SITES, _IN_RANGES, _SIGHTINGS, "has_sites()"],
 )
 def find_sites(context: Context) -> None:

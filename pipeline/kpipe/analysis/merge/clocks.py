@@ -41,8 +41,21 @@ def _offset(ours: Ends, theirs: Ends) -> tuple[int, float] | None:
     return (offset, error) if error <= _TOGETHER_NS + _DRIFT * span else None
 
 
-def align(inputs: Sequence[Facts], ends_of: Callable[[Facts], Ends]) -> list[Clock]:
-    """Return a clock for each input. `ends_of` is called only if there are several traces."""
+def _cut_to_same_length(ends: dict[int, Ends]) -> None:
+    fewest: dict[int, int] = {}
+    for kernel, times in (pair for own in ends.values() for pair in own.items()):
+        fewest[kernel] = min(len(times), fewest.get(kernel, len(times)))
+    for own in ends.values():
+        own |= {kernel: times[: fewest[kernel]] for kernel, times in own.items()}
+
+
+def align(
+    inputs: Sequence[Facts], ends_of: Callable[[Facts], Ends], begins_with_program: Callable[[Facts], bool]
+) -> list[Clock]:
+    """Return a clock for each input. The two functions are called only if there are several traces.
+
+    Traces that begin with the program have the same collectives in the same order, even if they were closed apart.
+    """
     traces = [number for number, facts in enumerate(inputs) if facts.kind == "trace"]
     earliest = min((facts.epoch_ns for facts in inputs if facts.kind == "trace" and facts.epoch_ns), default=0)
     clocks = [
@@ -57,6 +70,8 @@ def align(inputs: Sequence[Facts], ends_of: Callable[[Facts], Ends]) -> list[Clo
         return facts.host if facts.host and facts.epoch_ns else number
 
     ends = {n: {kernel: ns + clocks[n].shift_ns for kernel, ns in ends_of(inputs[n]).items()} for n in traces}
+    if all(begins_with_program(inputs[number]) for number in traces):
+        _cut_to_same_length(ends)
     reference = next((number for number in traces if ends[number]), traces[0])
     found = {number: offset for number in traces if (offset := _offset(ends[number], ends[reference]))}
     if len(found) < 2:

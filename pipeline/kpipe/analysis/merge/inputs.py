@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from kpipe.analysis.merge import clocks, gpus, lenders
 from kpipe.analysis.merge.parts import FACTS_OF_A_PART
@@ -13,9 +14,9 @@ from kpipe.core.kernel_names import is_collective, plain
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
 from kpipe.facts.model import Facts, InputKind, PowerClock
-from kpipe.facts.schema import TABLES
+from kpipe.facts.schema import TABLES, Mark
 
-_FACTS_OF_THE_JOB = [table for table in TABLES if table not in (*FACTS_OF_A_PART, "names")]
+_FACTS_OF_THE_JOB = [table for table in TABLES if table not in (*FACTS_OF_A_PART, "names", "host_sites")]
 _MACROS = ["on_gpu()", "rank_of()", "pid_of()", "traced()", "is_cut()", "cut_start_ns()", "cut_end_ns()"]
 
 
@@ -81,6 +82,12 @@ def _collective_ends(context: Context, facts: Facts) -> clocks.Ends:
     return {kernel_id: end[launches] for kernel_id, launches in groups(kernel).items()}
 
 
+def _begins_with_program(context: Context, facts: Facts) -> bool:
+    """The hook names steps only in a trace that does."""
+    query = f"SELECT EXISTS (FROM {relation(facts, 'marks')} WHERE key = '{Mark.NAMED}')"
+    return bool(facts.count("marks") and context.value(query))
+
+
 def _place(inputs: Sequence[Facts], shifts_ns: Sequence[int], run_gpus: Sequence[gpus.PhysicalGpu]) -> list[Placed]:
     numbers = {sighting: number for number, gpu in enumerate(run_gpus) for sighting in gpu.sightings}
     placed, activities, processes, profiles = [], 0, 0, 0
@@ -129,11 +136,11 @@ def _share_kernel_ids(placed: Sequence[Placed]) -> None:
 def merge_inputs(context: Context) -> None:
     """Make the tables of inputs, GPUs and processes, the macros that look into those, and the views of the counters."""
     options, findings = context.options, context.workspace.findings
-    inputs = _without_repeats(context, lenders.split(context.workspace.inputs)[0])
+    inputs = _without_repeats(context, lenders.timeline(context.workspace.inputs))
     for facts in inputs:
         findings.extend(facts.findings)
 
-    aligned = clocks.align(inputs, lambda facts: _collective_ends(context, facts))
+    aligned = clocks.align(inputs, partial(_collective_ends, context), partial(_begins_with_program, context))
     shifts_ns = [clock.shift_ns for clock in aligned]
     described = []
     for number, (facts, clock) in enumerate(zip(inputs, aligned, strict=True)):

@@ -1,14 +1,45 @@
-"""Sets a framework's trace aside where there is a truer one of the same program. It then lends names, and no times."""
+"""Sets aside the inputs that are no part of the run's timeline, and only tell more about it.
+
+A companion is a trace that PyTorch's profiler made of the host alone, while nsys traced the same process. A
+framework's trace of another run lends names by the order of its launches, if there is a truer trace. The hook's logs
+hold figures.
+"""
 
 from collections.abc import Sequence
 
-from kpipe.analysis.merge.stored_facts import relation
-from kpipe.engine.context import Context
 from kpipe.facts.model import Facts
-from kpipe.facts.schema import SHAPE_COLUMNS, SITE_COLUMNS
 
-LENT, LENT_WAITS = "_lent_activities", "_lent_waits"
 _OPERATOR_PASS = 2
+_CLOCKS_AGREE_NS = 10**9
+
+
+def is_of_process(facts: Facts, pid: int | None, host: str | None) -> bool:
+    """Say whether an input was made in the process with this id, as far as it names its host."""
+    is_same_host = facts.host is None or host is None or facts.host == host
+    return is_same_host and any(process.pid == pid for process in facts.processes)
+
+
+def _accompanies(facts: Facts, trace: Facts) -> bool:
+    if trace.kind != "trace" or trace.is_frameworks or not (facts.epoch_ns and trace.epoch_ns):
+        return False
+    is_meanwhile = (
+        -(facts.recorded_ns or 0) <= facts.epoch_ns - trace.epoch_ns <= (trace.recorded_ns or 0) + _CLOCKS_AGREE_NS
+    )
+    return is_meanwhile and any(is_of_process(facts, process.pid, trace.host) for process in trace.processes)
+
+
+def _is_of_host_alone(facts: Facts) -> bool:
+    return facts.is_frameworks and not facts.count("activities")
+
+
+def companions(inputs: Sequence[Facts]) -> list[Facts]:
+    """Return the traces of the host alone that were made during another trace of their process."""
+    return [each for each in inputs if _is_of_host_alone(each) and any(_accompanies(each, trace) for trace in inputs)]
+
+
+def logs(inputs: Sequence[Facts]) -> list[Facts]:
+    """Return the hook's logs."""
+    return [facts for facts in inputs if facts.kind == "program"]
 
 
 def _distortion(facts: Facts) -> int:
@@ -16,39 +47,28 @@ def _distortion(facts: Facts) -> int:
     return _OPERATOR_PASS if facts.operator_pass else int(facts.is_frameworks)
 
 
-def split(inputs: Sequence[Facts]) -> tuple[list[Facts], list[Facts]]:
-    """Return the inputs that make up the run, and those that only lend names."""
-    truest = min((_distortion(facts) for facts in inputs if facts.count("activities")), default=_OPERATOR_PASS)
-    lending = sorted((facts for facts in inputs if _distortion(facts) > truest), key=_distortion, reverse=True)
-    return [facts for facts in inputs if _distortion(facts) <= truest], lending
+def _truest(inputs: Sequence[Facts]) -> int:
+    traces = [facts for facts in inputs if facts.kind == "trace"]
+    with_work = [facts for facts in traces if facts.count("activities")]
+    return min(map(_distortion, with_work or traces), default=_OPERATOR_PASS)
 
 
-def of_rank(rank: int | None, lenders: Sequence[Facts]) -> int:
-    """Return the position of the lender that has this rank, or else 0."""
-    return next((number for number, facts in enumerate(lenders) if facts.processes[0].rank == rank), 0)
+def timeline(inputs: Sequence[Facts]) -> list[Facts]:
+    """Return the inputs that make up the run."""
+    truest = _truest(inputs)
+    return [facts for facts in inputs if facts.kind != "program" and _distortion(facts) <= truest]
 
 
-def _select(number: int, facts: Facts | None) -> str:
-    return f"""
-        SELECT {number} AS lender, a.position, a.call_ns, name, transfer, bytes, {", ".join(SHAPE_COLUMNS)},
-            operator_call, {", ".join(SITE_COLUMNS)}
-        FROM {relation(facts, "activities")} a LEFT JOIN {relation(facts, "names")} USING (kernel_id)
-            LEFT JOIN (SELECT DISTINCT ON (process, correlation_id, start_ns) * FROM {relation(facts, "sites")})
-            USING (process, correlation_id, start_ns)
-    """
+def other_runs(inputs: Sequence[Facts]) -> list[Facts]:
+    """Return the traces that lend names by the order of their launches, those with the best names first."""
+    truest, joined = _truest(inputs), {facts.folder for facts in companions(inputs)}
+    lending = (
+        each for each in inputs if each.kind == "trace" and _distortion(each) > truest and each.folder not in joined
+    )
+    return sorted(lending, key=_distortion, reverse=True)
 
 
-def _select_waits(number: int, facts: Facts | None) -> str:
-    return f"""
-        SELECT {number} AS lender, start_ns, operator, location
-        FROM {relation(facts, "synchronisations")}
-            LEFT JOIN {relation(facts, "sites")} USING (process, correlation_id, start_ns)
-        WHERE kind <> 'stream_wait'
-    """
-
-
-def create_views(context: Context, lenders: Sequence[Facts]) -> None:
-    """Make the views of all lenders' activities and of their synchronisations, each with its site."""
-    for view, select in (LENT, _select), (LENT_WAITS, _select_waits):
-        selects = [select(number, facts) for number, facts in enumerate(lenders)]
-        context.create_view(view, " UNION ALL ".join(selects or [select(0, None)]))
+def of_rank(rank: int | None, available: Sequence[Facts]) -> list[int]:
+    """Return the positions of the inputs that have this rank, or else the rank of the first."""
+    ranks = [facts.processes[0].rank for facts in available]
+    return [number for number, each in enumerate(ranks) if each == (rank if rank in ranks else ranks[0])]

@@ -37,7 +37,7 @@ def _is_enough(traces: int, activities: int) -> bool:
 
 def is_small(inputs: Sequence[Facts]) -> bool:
     """Say whether the inputs are sure to make a single part."""
-    sizes = [facts.count("activities") for facts in lenders.split(inputs)[0] if facts.kind == "trace"]
+    sizes = [facts.count("activities") for facts in lenders.timeline(inputs) if facts.kind == "trace"]
     return not _is_enough(len(sizes) - 1, sum(sizes[:-1]))
 
 
@@ -68,15 +68,23 @@ def _own_gpus(own: Sequence[Placement], everything: Sequence[Placement], gpus: S
 @node("dividing the job", reads=[PLACEMENTS, PROCESSES, GPUS], makes=[PARTS])
 def divide_job(context: Context) -> None:
     """List the parts."""
-    inputs, (_, lending) = placed_inputs(context), lenders.split(context.workspace.inputs)
+    inputs, lending = placed_inputs(context), lenders.other_runs(context.workspace.inputs)
+    beside = [*lenders.companions(context.workspace.inputs), *lenders.logs(context.workspace.inputs)]
     logs = [placement for placement, facts in inputs if facts.kind in ("power", "replay")]
     parts = []
     for run in _runs_of_traces([(placement, facts) for placement, facts in inputs if placement.is_trace]):
         gpus = _own_gpus(run, context.read(PLACEMENTS), context.read(GPUS))
         numbers = {placement.input for placement in run}
-        ranks = {process.rank for process in context.read(PROCESSES) if process.input in numbers}
+        processes = [process for process in context.read(PROCESSES) if process.input in numbers]
+        ranks = {process.rank for process in processes}
         own = [placement.facts for placement in run] + [log.facts for log in logs if gpus.intersection(log.gpus)]
         own += [each.folder.name for each in lending if each is lending[0] or each.processes[0].rank in ranks]
+        own += [
+            each.folder.name
+            for each in beside
+            if each.processes[0].rank in ranks
+            or any(lenders.is_of_process(each, one.pid, one.host) for one in processes)
+        ]
         parts.append(Part(own))
     context.write(PARTS, parts)
 
@@ -84,10 +92,7 @@ def divide_job(context: Context) -> None:
 @node(
     "opening the facts",
     reads=[PLACEMENTS, GPUS],
-    makes=[
-        *(f"_{table}" for table in FACTS_OF_A_PART),
-        *(PART_GPUS, lenders.LENT, lenders.LENT_WAITS, "first_activity_id()"),
-    ],
+    makes=[*(f"_{table}" for table in FACTS_OF_A_PART), PART_GPUS, "first_activity_id()"],
     earliest=Stage.PART,
 )
 def open_part(context: Context) -> None:
@@ -95,7 +100,6 @@ def open_part(context: Context) -> None:
     inputs = placed_inputs(context)
     for table in FACTS_OF_A_PART:
         create_view(context, table, inputs)
-    lenders.create_views(context, lenders.split(context.workspace.inputs)[1])
     own = [placement for placement, _ in inputs]
     gpus = _own_gpus(own, context.read(PLACEMENTS), context.read(GPUS))
     context.write(PART_GPUS, [gpu for gpu in context.read(GPUS) if gpu.gpu in gpus])

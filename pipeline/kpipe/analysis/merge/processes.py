@@ -25,6 +25,7 @@ class RunProcess:
     is_frameworks: bool  # whether PyTorch's or JAX's own profiler traced it
     has_activities: bool
     has_ranges: bool
+    epoch_ns: int | None  # the wall clock when its trace began
     recorded_from_ns: int  # when its trace was on
     recorded_to_ns: int | None
 
@@ -100,6 +101,7 @@ def number_processes(context: Context, inputs: Sequence[Facts], shifts_ns: Seque
                     is_frameworks=facts.is_frameworks,
                     has_activities=index in with_activities,
                     has_ranges=index in with_ranges,
+                    epoch_ns=facts.epoch_ns,
                     recorded_from_ns=shift_ns,
                     recorded_to_ns=shift_ns + facts.recorded_ns if facts.recorded_ns else None,
                 )

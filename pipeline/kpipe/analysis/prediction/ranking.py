@@ -22,6 +22,7 @@ class Fix(Outcome):
     title: str
     remedy: str
     location: str | None
+    model_location: str | None
     kernel_id: int | None
     module_id: int | None
     phase_id: int | None

@@ -49,10 +49,11 @@ pacers AS (
         OR row_number() OVER (PARTITION BY program ORDER BY host_ns DESC, rank, gpu) = 1
     ORDER BY path_ns DESC, rank, gpu LIMIT 32
 )
-SELECT e.*, launch_id AS activity_id, operator_id, module_id, location, class_name, name, category, is_library
+SELECT e.*, launch_id AS activity_id, operator_id, module_id, location, model_location, class_name, name, category,
+    is_library
 FROM step_events e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
-    SELECT launch_id, operator_id, module_id, location FROM launches
-    WHERE operator_id IS NOT NULL OR module_id IS NOT NULL OR location IS NOT NULL
+    SELECT launch_id, operator_id, module_id, location, model_location FROM launches
+    WHERE operator_id IS NOT NULL OR module_id IS NOT NULL OR coalesce(location, model_location) IS NOT NULL
 ) USING (launch_id)
     LEFT JOIN (SELECT kernel_id, name, category, is_library FROM kernels) USING (kernel_id)
     LEFT JOIN (SELECT module_id, class_name FROM modules) USING (module_id)

@@ -1,13 +1,14 @@
 """Finds what a steady step takes with no profiler, and the critical path that decides it.
 
 The sampled steps are replayed twice, with the cost of tracing and without. The difference is taken off the mean of
-all steady steps, so an error that both replays share does not reach the result. Where the operator pass has timed
+all steady steps, so an error that both replays share does not reach the result. Where the hook has timed
 the step, its figure is taken instead. queries/internal/steps/plain_steps.sql does that, since it takes all ranks.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
 
+from kpipe.analysis.attribution.joining import SLOWED
 from kpipe.analysis.merge.processes import PROCESSES
 from kpipe.analysis.replay import dependencies, sample
 from kpipe.analysis.replay.measured import MEASURED
@@ -79,7 +80,11 @@ def _path(steps: sample.SampledSteps, path: list[tuple[str, Event, float]]) -> l
 
 def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> bool:
     """A framework's profiler may slow the host severalfold, which is harmless only while the GPU stays busy."""
-    if not context.read(PROCESSES)[steps.process].slows_host:
+    is_named = any(
+        each.process == steps.process and each.start_ns <= steps.last_call_ns and each.end_ns >= steps.first_call_ns
+        for each in context.read(SLOWED)
+    )
+    if not is_named and not context.read(PROCESSES)[steps.process].slows_host:
         return True
     own = f"FROM _steps WHERE kind = 'steady' AND process = {steps.process} AND gpu = {steps.gpu}"
     return bool(context.value(f"SELECT avg(busy_ns) {own}") >= _NEARLY_ALWAYS * steps.step_ns)
@@ -87,7 +92,7 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
 
 @node(
     "replay",
-    reads=[*sample.READS, *host_phases.READS, PROCESSES, MEASURED, "_steps"],
+    reads=[*sample.READS, *host_phases.READS, PROCESSES, MEASURED, SLOWED, "_steps"],
     makes=[sample.SAMPLES, sample.SAMPLED_EVENTS, STEP_EVENTS, REPLAYED_STEPS, PATH_PARTS],
 )
 def replay_steps(context: Context) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kpipe.analysis.activity_columns import END_NS, GPU, MEMBER, PROCESS, START_NS
+from kpipe.analysis.attribution.joining import SLOWED, Stretch
 from kpipe.analysis.attribution.kernel_patterns import matching_kernels
 from kpipe.analysis.attribution.labels import LABELS
 from kpipe.analysis.attribution.nvtx import RANGE_TREE, SELECTED
@@ -131,6 +132,17 @@ class _Finder:
             return None
         return found
 
+    def _slowed(self, sequence: Sequence) -> list[Stretch]:
+        return [each for each in self._context.read(SLOWED) if each.process == sequence.process]
+
+    def are_slowed(self, sequence: Sequence, edges: Array) -> Array:
+        """Say for each step whether any of its calls was made while kpipe's own recording slowed the host."""
+        first_ns, last_ns = sequence.call_ns[edges[:-1]], sequence.call_ns[edges[1:] - 1]
+        is_slowed = np.zeros(len(first_ns), bool)
+        for stretch in self._slowed(sequence):
+            is_slowed |= (first_ns <= stretch.end_ns) & (last_ns >= stretch.start_ns)
+        return is_slowed
+
     def measure(self, repeat: Repeat, window: _Window) -> tuple[Array, steadiness.Measures]:
         """Return the times at which the steps begin and the last one ends, and what each did."""
         sequence, edges = window.sequence, repeat.edges
@@ -143,6 +155,11 @@ class _Finder:
         # The first step also has the wait before it, unless that is set-up and so longer than any later step.
         if previous_ns is not None and times_ns[1] - previous_ns <= np.diff(times_ns).max():
             times_ns[0] = min(previous_ns, first_activity_ns)
+        # The time that the hook took between two steps, as to save its trace, goes to the earlier one.
+        first_calls_ns = sequence.call_ns[edges[:-1]]
+        for stretch in self._slowed(sequence):
+            if 0 < (step := np.searchsorted(first_calls_ns, stretch.end_ns, side="right")) < len(first_calls_ns):
+                times_ns[step] = max(times_ns[step], min(stretch.end_ns, times_ns[step + 1]))
 
         last_calls_ns = np.append(asked_ns, sequence.call_ns[edges[1:] - 1])
         loads, allocations = (
@@ -180,7 +197,7 @@ def _steps_of_member(context: Context, finder: _Finder, ids: Array, step_id: Arr
     is_kept = np.diff(running_sum(sequence.column(SELECTED))[edges]) > 0
     if not is_kept.any():
         return None
-    measures = steadiness.Measures(**{name: values[is_kept] for name, values in vars(measures).items()})
+    measures, is_slowed = measures.only(is_kept), finder.are_slowed(sequence, edges)[is_kept]
     gpu, count = int(context.column(GPU, ids[:1])[0]), int(is_kept.sum())
     if steadiness.compiles_recur(measures):
         context.report("compiles_recur", gpu=gpu, share=np.mean(measures.loads > 0))
@@ -193,7 +210,7 @@ def _steps_of_member(context: Context, finder: _Finder, ids: Array, step_id: Arr
         "gpu": np.full(count, gpu),
         "source": pa.repeat(repeat.source, count),
         "name": pa.repeat(pa.scalar(repeat.name, pa.string()), count),
-        "kind": pa.array([kind.name.lower() for kind in StepKind]).take(steadiness.classify(measures)),
+        "kind": pa.array([kind.name.lower() for kind in StepKind]).take(steadiness.classify(measures, is_slowed)),
         "start_ns": times_ns[:-1][is_kept],
         "end_ns": times_ns[1:][is_kept],
         "first_call_ns": sequence.call_ns[edges[:-1]][is_kept],
@@ -206,7 +223,7 @@ def _steps_of_member(context: Context, finder: _Finder, ids: Array, step_id: Arr
 
 @node(
     "steps",
-    reads=[*READS, *layers.READS, MEMBER, GPU, PROCESS, SELECTED, PATHS, RANGE_TREE, "_ranges"],
+    reads=[*READS, *layers.READS, MEMBER, GPU, PROCESS, SELECTED, PATHS, RANGE_TREE, SLOWED, "_ranges"],
     makes=[STEP_ID, STEADY, STEPS],
 )
 def find_steps(context: Context) -> None:

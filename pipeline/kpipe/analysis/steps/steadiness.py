@@ -22,6 +22,7 @@ class StepKind(IntEnum):
     RECOMPILE = 3
     AUTOTUNE = 4
     OTHER_WORK = 5
+    NAMED = 6
 
 
 # All of these were chosen. They are multiples of the usual figure, or shares of the steps.
@@ -46,6 +47,10 @@ class Measures:
     updates: Array  # launches of the optimizer
     loads: Array  # calls that load code
     allocations: Array
+
+    def only(self, picked: Array) -> "Measures":
+        """Return the measures of some of the steps."""
+        return Measures(**{name: values[picked] for name, values in vars(self).items()})
 
 
 def _later_half(values: Array) -> Array:
@@ -122,7 +127,18 @@ def _mark_cut_short(steps: Measures, kind: Array) -> None:
         kind[-1] = StepKind.OTHER_WORK
 
 
-def classify(steps: Measures) -> Array:
+def classify(steps: Measures, is_slowed: Array) -> Array:
+    """Return the StepKind of each step. Those that kpipe's own recording slowed are set aside, if others are left."""
+    if not is_slowed.any() or is_slowed[1:].all():
+        return _classify(steps)
+    kind = np.full(len(is_slowed), StepKind.NAMED, np.int8)
+    kind[~is_slowed] = _classify(steps.only(~is_slowed))
+    if not is_slowed[0] and kind[0] == StepKind.STEADY and is_slowed[1] and (kind[1:] == StepKind.STEADY).any():
+        kind[0] = StepKind.WARM_UP  # the hook names the second step, so this is the program's very first
+    return kind
+
+
+def _classify(steps: Measures) -> Array:
     """Return the StepKind of each step. At least one is steady."""
     kind = np.full(len(steps.size), StepKind.STEADY, np.int8)
     _mark_compiles(steps, kind)

@@ -3,14 +3,14 @@
 import subprocess
 import sys
 
-from kpipe.core import progress
+from kpipe.core import credentials, progress
 from kpipe.core.errors import KpipeError
 from kpipe.diagnosis import logs
 
 
 def run(command: str) -> None:
     """Run it in a shell and show its output. If it fails, the error names any library that the linker lacked."""
-    progress.say(f"building: {command}")
+    progress.say(f"building: {credentials.masked(command)}")
     output = []
     with subprocess.Popen(
         command,

@@ -1,17 +1,20 @@
-"""Notes the workload's processes while it is traced, to decide how ncu should find the one that uses the GPU.
+"""Notes the workload's processes while it is traced.
 
-With `--target-processes all`, ncu can hang for good once the profiled process has forked, as a DataLoader's does.
-So ncu is attached to that one process wherever it can be told from the others.
+That shows which credentials they have, which of them did not load the hook, and how ncu should find the one that uses
+the GPU. With `--target-processes all`, ncu can hang for good once the profiled process has forked, as a
+DataLoader's does. So ncu is attached to that one process wherever it can be told from the others.
 """
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpipe.capturing.process import cleanup
+from kpipe.capturing.process import cleanup, python_hook
+from kpipe.core import credentials
 
 _EVERY_S = 0.5
 
@@ -20,6 +23,24 @@ _EVERY_S = 0.5
 class _Process:
     parent: int
     command: list[str]
+    python_path: str
+
+
+@dataclass(frozen=True)
+class Unhooked:
+    """A Python that has imported PyTorch, and was started so that it cannot have loaded the hook."""
+
+    cause: str
+    site: str  # its folder of packages
+
+
+def _words(pid: int, file: str) -> list[str]:
+    return [os.fsdecode(word) for word in Path(f"/proc/{pid}/{file}").read_bytes().split(b"\0")[:-1]]
+
+
+def _has_gpu_open(pid: int) -> bool:
+    """Say whether a process uses CUDA. Its memory manager has a device of its own, which nothing else opens."""
+    return any(each.readlink().name in ("nvidia-uvm", "dxg") for each in Path(f"/proc/{pid}/fd").iterdir())
 
 
 def _status(pid: int) -> list[str]:
@@ -43,16 +64,37 @@ class Census:
         self._token = token
         self._seen: dict[int, _Process] = {}
         self._next_at = 0.0
+        self.credentials_in_arguments: set[str] = set()
+        self.credentials_in_variables: set[str] = set()
+        self.unhooked: dict[int, Unhooked] = {}
+        self.uses_gpu = False
 
-    def update(self) -> None:
+    def update(self, hook_folder: Path | None) -> None:
         """Look at the processes, unless that was just done."""
         if time.monotonic() < self._next_at:
             return
         for pid in cleanup.marked(self._token):
             with suppress(OSError):
-                if words := Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1]:
-                    self._seen[pid] = _Process(int(_status(pid)[1]), list(map(os.fsdecode, words)))
+                self._note(pid)
+                if hook_folder and pid in self._seen and pid not in self.unhooked:
+                    self._check_hook(pid, hook_folder)
+                self.uses_gpu = self.uses_gpu or _has_gpu_open(pid)
         self._next_at = time.monotonic() + _EVERY_S
+
+    def _note(self, pid: int) -> None:
+        command = _words(pid, "cmdline")
+        if command and (pid not in self._seen or self._seen[pid].command != command):
+            variables = dict(each.partition("=")[::2] for each in _words(pid, "environ"))
+            self._seen[pid] = _Process(int(_status(pid)[1]), command, variables.get("PYTHONPATH", ""))
+            self.credentials_in_arguments |= credentials.in_command(command)
+            self.credentials_in_variables |= credentials.in_environment(variables)
+
+    def _check_hook(self, pid: int, hook_folder: Path) -> None:
+        process = self._seen[pid]
+        if cause := python_hook.why_not_loaded(hook_folder, process.command, process.python_path):
+            mapped = Path(f"/proc/{pid}/maps").read_text(errors="replace")
+            if found := re.search(r" (/.*)/torch/_C\.[\w.-]*so$", mapped, re.MULTILINE):
+                self.unhooked[pid] = Unhooked(cause, found[1])
 
     def is_the_workload(self, pids: Sequence[int], command: Sequence[str]) -> bool:
         """Say whether these are just the process that the command starts, and no fork of it."""
@@ -71,5 +113,5 @@ class Census:
             return None
         command = commands[0]
         has_forked = any(each.parent in pids and each.command == command for each in self._seen.values())
-        runs_hooks = Path(command[0]).name.startswith("python") and not {"-I", "-E", "-S"} & set(command[1:3])
+        runs_hooks = Path(command[0]).name.startswith("python") and not python_hook.isolating_option(command)
         return command if has_forked and runs_hooks else None

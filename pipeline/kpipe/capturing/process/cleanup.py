@@ -1,4 +1,4 @@
-"""Stops what a capture started. Run as a process, with the arguments TOKEN NSYS, it does so when kpipe has died.
+"""Stops what a capture started. Run as a process, with the arguments of `main`, it does so when kpipe has died.
 
 The tools put their helpers and the workload in sessions of their own, so the capture's processes are told by a
 variable in their environment, whose value is the capture's token.
@@ -12,9 +12,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from kpipe.capturing import scrubbing
+from kpipe.core import credentials
+from kpipe.launchers.tools import Tool
+
 VARIABLE = "KPIPE_CAPTURE"
 GRACE_S = 5
-_SAVING_TIMEOUT_S = 1800  # a large report takes minutes to write
+DISMISSED = "dismissed"
+SAVING_TIMEOUT_S = 1800  # a large report takes minutes to write
 
 
 def marked(token: str) -> list[int]:
@@ -38,24 +43,33 @@ def sweep(token: str) -> None:
             time.sleep(0.05)
 
 
-def stop_nsys(nsys: str, session: str) -> None:
-    """Save the trace, then end the workload. A signal sent to nsys itself loses the last events, or the report."""
-    for arguments in ["stop"], ["shutdown", "--kill=sigterm"]:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            quiet = subprocess.DEVNULL
-            command = [nsys, *arguments, f"--session={session}"]
-            subprocess.run(
-                command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True, timeout=_SAVING_TIMEOUT_S
-            )
+def stop_command(nsys: str | Path, session: str) -> list[str]:
+    """Return the command that closes a trace. A signal sent to nsys itself loses the last events, or the report."""
+    return [str(nsys), "stop", f"--session={session}"]
 
 
-def main(token: str, nsys: str) -> None:
-    """Wait for kpipe to end, and then stop whatever it left running."""
+def stop_nsys(nsys: str | Path, session: str) -> None:
+    """Close the trace, and wait for its report. The workload runs on."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        quiet = subprocess.DEVNULL
+        command = stop_command(nsys, session)
+        subprocess.run(
+            command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True, timeout=SAVING_TIMEOUT_S
+        )
+
+
+def main(token: str, nsys: str = "", report_stem: str = "") -> None:
+    """Wait for kpipe to end. Then save the trace, stop whatever is left running, and take credentials out."""
     for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(stop, signal.SIG_IGN)
-    sys.stdin.read()  # until kpipe closes the pipe, or dies
-    if marked(token):
-        stop_nsys(nsys, token)
+    if sys.stdin.read() == DISMISSED or not marked(token):  # it reads until kpipe closes the pipe, or dies
+        return
+    try:
+        if nsys:
+            stop_nsys(nsys, token)
+        if report_stem:
+            scrubbing.clean_trace(Tool(Path(nsys), ""), Path(report_stem), credentials.in_environment(os.environ))
+    finally:
         sweep(token)
 
 

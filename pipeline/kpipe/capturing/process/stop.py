@@ -15,7 +15,13 @@ class Stop:
 
     def __init__(self) -> None:
         self.signal: int | None = None
+        self.signals_received = 0
         self._deadline: float | None = None
+
+    def note(self, number: int, _: FrameType | None = None) -> None:
+        """Take note of a signal."""
+        self.signal = number
+        self.signals_received += 1
 
     def after(self, timeout_s: float | None) -> None:
         """Start the clock of the time limit, if there is one."""
@@ -36,15 +42,11 @@ class Stop:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Note signals for the block, and let the work end in its own time. Under nohup a hang-up stays ignored."""
-
-        def note(number: int, _: FrameType | None) -> None:
-            self.signal = self.signal or number
-
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
         in_main_thread = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, note) for number in numbers if in_main_thread}
+        before = {number: signal.signal(number, self.note) for number in numbers if in_main_thread}
         try:
             yield
         finally:

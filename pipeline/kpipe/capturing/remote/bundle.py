@@ -8,15 +8,19 @@ import tarfile
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import IO
 
+from kpipe.core import credentials
 from kpipe.core.errors import KpipeError
 from kpipe.store import folder, manifest
 
 MOST_BYTES = 2 << 30
+_HEAD_BYTES = 4096
+_MOST_NAMED = 20
 
 _MAIN = "import runpy, sys\nsys.argv.pop(0)\nrunpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)\n"
 
@@ -49,9 +53,50 @@ def working_files(root: Path = Path()) -> Iterator[Path]:
                 yield from working_files(path)
 
 
-def pack_working_folder(out: IO[bytes]) -> int:
-    """Write the working folder as a tar.gz, and return the number of files."""
-    sizes = {path: path.lstat().st_size for path in working_files()}
+@dataclass(frozen=True)
+class Files:
+    """The files that are sent, and the files and folders that are kept back because they look like credentials."""
+
+    sent: list[Path]
+    kept: list[str]
+
+    @property
+    def notice(self) -> str:
+        """The sentence that says what is kept back."""
+        more = f" and {len(self.kept) - _MOST_NAMED:,} more" if len(self.kept) > _MOST_NAMED else ""
+        names = ", ".join(self.kept[:_MOST_NAMED]) + more
+        return f"These look like credentials, and are not sent unless --send names them: {names}."
+
+
+def _head(path: Path) -> bytes:
+    if path.is_symlink():  # only the link is sent
+        return b""
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _named_files(name: str) -> list[Path]:
+    path = Path(os.path.relpath(name))
+    if ".." in path.parts or not path.exists():
+        raise KpipeError(f"--send {name}: there is no such file or folder in the working folder")
+    return sorted(each for each in path.rglob("*") if not each.is_dir()) if path.is_dir() else [path]
+
+
+def choose_files(also: Sequence[str]) -> Files:
+    """Sort the working folder's files. Those in `also` are sent whatever they are, and even if git ignores them."""
+    sent = dict.fromkeys(path for name in also for path in _named_files(name))
+    kept = set()
+    for path in working_files():
+        if path not in sent and (holder := credentials.holder_of(path, _head(path))):
+            kept.add(str(holder) if holder == path else f"{holder}/")
+        else:
+            sent[path] = None
+    return Files(sorted(sent), sorted(kept))
+
+
+def pack(files: Sequence[Path], out: IO[bytes]) -> None:
+    """Write files of the working folder as a tar.gz."""
+    sizes = {path: path.lstat().st_size for path in files}
     if sum(sizes.values()) > MOST_BYTES:
         raise KpipeError(
             f"the working folder holds more than {MOST_BYTES >> 30} GiB, the most that --on sends. "
@@ -60,7 +105,6 @@ def pack_working_folder(out: IO[bytes]) -> int:
     with tarfile.open(fileobj=out, mode="w:gz", compresslevel=1) as archive:
         for path in sizes:
             archive.add(path)
-    return len(sizes)
 
 
 def pack_kpipe() -> bytes:

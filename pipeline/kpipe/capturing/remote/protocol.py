@@ -19,19 +19,17 @@ class Message(Enum):
     FOLDER_PIECE = b"W"  # a piece of the working folder as a tar.gz
     WITH_INPUT = b"N"  # nothing: the workload will get standard input
     READABLE = b"V"  # JSON: the newest nsys and ncu on the client
-    CHECK = b"C"  # JSON: the Settings
-    TRACE = b"T"  # nothing
-    OPERATORS = b"A"  # JSON: the OperatorRequest
-    PROFILE = b"P"  # JSON: the NcuRequest
+    SETTINGS = b"C"  # JSON: the Settings
+    CALL = b"T"  # JSON: the name of a method of Recorder, and its arguments
     INPUT = b"I"  # a piece of standard input, or nothing at its end
     SIGNAL = b"S"  # the signal's number in digits
-    ALL_RECEIVED = b"Q"  # nothing: the server may delete its folder
+    ALL_RECEIVED = b"Q"  # nothing: the server may delete what is kpipe's
     # To the client
     OUTPUT = b"O"  # a piece of the workload's standard output
-    FILE_NAME = b"F"  # the name of a new file in raw/
+    FILE_NAME = b"F"  # the name of a file in raw/ that is new or has grown
     FILE_PIECE = b"D"  # a piece of that file
-    RESULT = b"R"  # JSON: the PassResult of CHECK, TRACE, OPERATORS or PROFILE
-    ERROR = b"E"  # why that step failed
+    RESULT = b"R"  # JSON: what that call returned
+    ERROR = b"E"  # why it failed
 
 
 class Channel:

@@ -8,19 +8,21 @@ import signal
 import sys
 import tarfile
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from kpipe.capturing.machine import Machine
 from kpipe.capturing.process.stop import Stop
 from kpipe.capturing.recorder import Recorder
 from kpipe.capturing.remote.protocol import GREETING, PIECE_BYTES, Channel, Message
-from kpipe.capturing.settings import NcuRequest, OperatorRequest, PassResult, Settings
+from kpipe.capturing.settings import PassResult, Settings
 from kpipe.core import processes
 from kpipe.core.errors import KpipeError
 from kpipe.core.text import as_utf8
-from kpipe.launchers import ncu, tools
+from kpipe.launchers import ncu, nsys, tools
 
 
 def _export_for_client(raw: Path, readable: dict[str, str]) -> None:
@@ -33,10 +35,23 @@ def _export_for_client(raw: Path, readable: dict[str, str]) -> None:
 
     report, export = raw / "trace.nsys-rep", raw / "trace.sqlite"
     if is_needed("nsys", report, export):
-        tools.find("nsys").run("export", "--type", "sqlite", "--output", export, report)
+        if nsys.spare_export(report).exists():
+            nsys.spare_export(report).rename(export)
+        else:
+            tools.find("nsys").run("export", "--type", "sqlite", "--output", export, report)
     report, export = next(raw.glob("counters*.ncu-repz"), raw / "counters.ncu-rep"), raw / "counters.csv"
     if is_needed("ncu", report, export):
         export.write_text(tools.find("ncu").run("--import", report, *ncu.RAW_PAGE).stdout, encoding="utf-8")
+
+
+def _states(files: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+    """Return the size and the time of each file, by which a change shows."""
+    states = {}
+    for path in files:
+        with suppress(OSError):
+            if not path.is_dir() and "__pycache__" not in path.parts:
+                states[path] = path.lstat().st_size, path.lstat().st_mtime_ns
+    return states
 
 
 class Server:
@@ -47,11 +62,13 @@ class Server:
         self._raw = home / "raw"
         self._channel = Channel(reading, os.fdopen(os.dup(1), "wb"))
         self._stop = Stop()
-        self._steps: queue.Queue[tuple[Message, bytes] | None] = queue.Queue()
+        self._calls: queue.Queue[bytes | None] = queue.Queue()
         self._input: queue.Queue[bytes] = queue.Queue()
         self._with_input = False
         self._readable: dict[str, str] = {}
-        self._sent: set[Path] = set()
+        self._work = home / "work"
+        self._sent: dict[Path, tuple[int, int]] = {}
+        self._work_before: dict[Path, tuple[int, int]] | None = None  # as it was when the workload started
         self._all_received = False
         # The workload's output shares the connection with the results, so it goes through a pipe of ours.
         output, into = os.pipe()
@@ -83,21 +100,22 @@ class Server:
                 elif kind is Message.INPUT:
                     self._input.put(payload)
                 elif kind is Message.SIGNAL:
-                    self._stop.signal = int(payload)
+                    self._stop.note(int(payload))
                 elif kind is Message.ALL_RECEIVED:
                     self._all_received = True
+                elif kind is Message.SETTINGS:
+                    self._settings = Settings.from_json(payload)
                 else:
-                    self._steps.put((kind, payload))
-        self._stop.signal = self._stop.signal or signal.SIGHUP
-        self._steps.put(None)
+                    self._calls.put(payload)
+        self._stop.note(signal.SIGHUP)
+        self._calls.put(None)
 
     def _enter_working_folder(self) -> None:
-        work = self._home / "work"
-        work.mkdir()
+        self._work.mkdir()
         with tarfile.open(self._home / "work.tar.gz") as archive:
             archive.extraction_filter = lambda member, _: member  # the user's own folder, links and all
-            archive.extractall(work)
-        os.chdir(work)
+            archive.extractall(self._work)
+        os.chdir(self._work)
 
     def _connect_input(self) -> None:
         """Put the client's standard input, or none, in place of the connection."""
@@ -108,45 +126,61 @@ class Server:
             source = os.open(os.devnull, os.O_RDONLY)
         os.dup2(source, 0)
 
-    def _run_step(self, step: Message, payload: bytes, stack: ExitStack) -> PassResult:
-        if step is Message.CHECK:
+    def _written(self) -> list[Path]:
+        """Return the files that the workload has made or changed in its folder."""
+        before = self._work_before
+        if before is None:
+            return []
+        return [path for path, state in _states(self._work.rglob("*")).items() if before.get(path) != state]
+
+    def _call(self, method: str, arguments: list[Any], stack: ExitStack) -> object:
+        if method == "prepare":
             self._enter_working_folder()
             self._connect_input()
-            self._recorder = Recorder(Settings.from_json(payload), self._raw, self._stop, stack)
-            return self._recorder.check()
-        self._raw.mkdir(exist_ok=True)
-        if step is Message.OPERATORS:
-            return self._recorder.record_operators(OperatorRequest(**json.loads(payload)))
-        result = (
-            self._recorder.trace()
-            if step is Message.TRACE
-            else self._recorder.profile(NcuRequest(**json.loads(payload)))
-        )
-        _export_for_client(self._raw, self._readable)
-        return result
+            self._raw.mkdir()
+            self._recorder = Recorder(Machine(self._settings, self._raw, self._stop, stack))
+        result = getattr(self._recorder, method)(*arguments)
+        if method == "prepare":
+            self._work_before = _states(self._work.rglob("*"))
+        elif method == "run":
+            _export_for_client(self._raw, self._readable)
+        elif method == "finish" and (written := self._written()):
+            result.report("files_left_there", files=len(written), folder=self._work, address=self._settings.on)
+        return asdict(result) if isinstance(result, PassResult) else result
 
     def _send_new_files(self) -> None:
-        for path in sorted(set(self._raw.glob("*")) - self._sent):
-            self._channel.send(Message.FILE_NAME, path.name.encode())
-            with path.open("rb") as file:
-                self._channel.send_pieces(Message.FILE_PIECE, file)
-            self._sent.add(path)
+        for path, state in sorted(_states(self._raw.glob("[!.]*")).items()):
+            if self._sent.get(path) != state:
+                self._channel.send(Message.FILE_NAME, path.name.encode())
+                with path.open("rb") as file:
+                    self._channel.send_pieces(Message.FILE_PIECE, file)
+                self._sent[path] = state
+
+    def _tidy_up(self) -> None:
+        """Delete what is kpipe's, if the client has all of it. What the workload wrote is never deleted."""
+        has_all = self._all_received or not any(self._raw.glob("*"))
+        kept = [*([] if has_all else [self._raw]), *([self._work] if self._written() else [])]
+        for path in set(self._home.iterdir()) - set(kept):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        if not kept:
+            self._home.rmdir()
 
     def serve(self) -> None:
-        """Do the client's steps until it goes. The folder is kept if the client may lack something in it."""
+        """Make the client's calls until it goes."""
         threading.Thread(target=self._listen, daemon=True).start()
         with self._stop.listening(), ExitStack() as stack:
-            while step := self._steps.get():
+            while call := self._calls.get():
+                method, *arguments = json.loads(call)
                 try:
-                    kind, reply = Message.RESULT, json.dumps(asdict(self._run_step(*step, stack)))
+                    kind, reply = Message.RESULT, json.dumps(self._call(method, arguments, stack))
                 except (KpipeError, OSError) as error:
                     kind, reply = Message.ERROR, as_utf8(str(error))
-                self._send_new_files()
+                if method != "is_running":  # the client may be reading the files
+                    self._send_new_files()
                 self._channel.send(kind, reply.encode())
         os.close(1)
         self._relay.join(1)
-        if self._all_received or not self._sent:
-            shutil.rmtree(self._home, ignore_errors=True)
+        self._tidy_up()
 
 
 def main(home: str) -> None:

@@ -1,23 +1,37 @@
 """Records a PyTorch program from the inside, with no change to it.
 
 A capture copies this package to where the workload's Python finds it. That Python need not have kpipe, so these modules
-import only each other, PyTorch and the standard library of Python 3.9.
+import only each other, PyTorch and the standard library of Python 3.9. No failure of theirs may reach the program.
 """
 
 from __future__ import annotations
 
 import importlib.util
 import sys
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+
+
+def _begin(described: str) -> None:
+    from .log import Log
+    from .plan import Plan
+
+    plan = Plan.from_json(described)
+    log = Log(plan)
+    try:
+        from .program import Program
+
+        Program(plan, log)  # its watcher keeps it alive
+    except Exception as error:
+        log.failure(error)
 
 
 class _AfterTorch:
     """An import hook that begins the recording once the program itself has imported torch."""
 
-    def __init__(self, plan: dict[str, Any]) -> None:
-        self._plan = plan
+    def __init__(self, described: str) -> None:
+        self._described = described
         self._is_searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -34,15 +48,14 @@ class _AfterTorch:
 
         def execute_and_begin(module: ModuleType) -> None:
             execute(module)
-            sys.meta_path.remove(self)
-            from . import recordings
-
-            recordings.begin(self._plan)
+            with suppress(Exception):
+                sys.meta_path.remove(self)
+                _begin(self._described)
 
         spec.loader.exec_module = execute_and_begin  # type: ignore[method-assign]
         return spec
 
 
-def install(plan: dict[str, Any]) -> None:
-    """Arrange for the recording that `plan` describes. capturing/pytorch_passes.py makes it."""
-    sys.meta_path.insert(0, _AfterTorch(plan))
+def install(described: str) -> None:
+    """Arrange for the program to follow a Plan, which is given as JSON."""
+    sys.meta_path.insert(0, _AfterTorch(described))

@@ -1,9 +1,20 @@
-"""Notices where one step of a program ends and the next begins."""
+"""Notices where one step of a program ends and the next begins.
+
+Several things can be the sign of a step. From the best to the worst they are:
+- an optimiser's update that follows a backward pass;
+- weights that have changed since the last backward pass, as when the optimiser is compiled or there is none;
+- the call of a model;
+- the replay of a CUDA graph.
+Among optimisers, and among models, the one with more parameters is the better sign.
+"""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
 from types import FrameType
 from typing import Any
 
@@ -14,6 +25,7 @@ from .watching import Watcher
 MODULE_CALL = torch.nn.Module.__call__
 # Every optimiser's step runs inside a function that this decorator makes, and all of those share their code.
 _OPTIMISER_STEP = torch.optim.Optimizer.profile_hook_step(lambda: None)
+_FIRST_PATIENCE = 3
 
 
 def has_gpu_build() -> bool:
@@ -21,46 +33,153 @@ def has_gpu_build() -> bool:
     return bool(torch.version.cuda or torch.version.hip)
 
 
+def _is_compiling() -> bool:
+    """Say whether torch.compile is at work on this thread. It calls modules and runs backward passes on fake data."""
+    state = getattr(getattr(torch, "_guards", None), "_TLS", None)
+    return getattr(state, "tracing_context", None) is not None
+
+
+def can_act() -> bool:
+    """Say whether this is the program's own work, at a moment when a profiler may be started or stopped."""
+    if _is_compiling() or torch._C._current_graph_task_id() != -1 or torch.utils.data.get_worker_info():
+        return False
+    return not has_gpu_build() or (torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing())
+
+
+def _size(parameters: Iterable[Any]) -> int:
+    """Count the elements of parameters. A lazy one has no size before its first use, and counts as one."""
+    return sum(1 if torch.nn.parameter.is_lazy(each) else max(1, each.numel()) for each in parameters)
+
+
+def _parameters_of(optimiser: Any) -> list[Any]:
+    return [parameter for group in optimiser.param_groups for parameter in group["params"]]
+
+
+class Kind(IntEnum):
+    """The kinds of sign, from the worst to the best."""
+
+    GRAPH = 0
+    MODEL = 1
+    WEIGHTS = 2
+    OPTIMISER = 3
+
+
+@dataclass(frozen=True)
+class _Sign:
+    kind: Kind
+    size: int = 0
+    source: int = 0  # the id of the graph, the model or the optimiser
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """The moment between two steps."""
+
+    number: int  # 0 for the first that this sign has marked
+    trains: bool
+    frame: FrameType
+
+
 class Boundaries:
-    """Calls back between steps, with the number of steps that are complete and the frame that is running.
+    """Calls back between steps. The count starts again when a better sign turns up, or the present one falls silent."""
 
-    A step ends with a step of the first optimiser. With no optimiser, one begins with each call of the largest module.
-    The count starts again whenever a better sign turns up.
-    """
-
-    def __init__(self, watcher: Watcher, has_optimiser: bool, callback: Callable[[int, FrameType], None]) -> None:
+    def __init__(self, watcher: Watcher, callback: Callable[[Boundary], None]) -> None:
         self._watcher, self._callback = watcher, callback
-        self._sign: weakref.ref[Any] | None = None
-        self._has_optimiser = False
-        self._count = 0
-        self._most_parameters = 0
-        self._seen: set[int] = set()
+        self._sign: _Sign | None = None
+        self._number = 0
+        self._rivals: Counter[_Sign] = Counter()  # how often each other sign has come since the last boundary
+        self._patience = _FIRST_PATIENCE
+        self._models: dict[int, _Sign | None] = {}  # by id; None for a part of a model
+        self._optimisers: weakref.WeakKeyDictionary[Any, _Sign] = weakref.WeakKeyDictionary()
+        self._updated: set[_Sign] = set()  # the optimisers that have stepped since the last backward pass
+        self._has_run_backward = False
+        self._version_at_backward: int | None = None  # of the weights, while their update is still to come
+        watcher.watch(torch.optim.Optimizer.__init__, "return", self._on_new_optimiser)
         watcher.watch(_OPTIMISER_STEP, "return", self._after_optimiser)
-        if not has_optimiser:
-            watcher.watch(MODULE_CALL, "call", self._before_module)
+        watcher.watch(torch.autograd.backward, "call", self._before_backward)
+        watcher.watch(torch.autograd.grad, "call", self._before_backward)
+        watcher.watch(MODULE_CALL, "call", self._before_module)
+
+    @property
+    def expects_training(self) -> bool:
+        """Whether the program has an optimiser, and has not trained yet."""
+        return bool(self._optimisers) and not self._has_run_backward
+
+    def _offer(self, sign: _Sign, frame: FrameType) -> None:
+        if sign == self._sign:
+            self._number += 1
+        else:
+            if self._sign and (sign.kind, sign.size) <= (self._sign.kind, self._sign.size):
+                self._rivals[sign] += 1
+                if self._rivals[sign] <= self._patience:
+                    return
+                self._patience *= 2  # in case the present sign is merely rarer, as a GAN's generator is
+            self._sign, self._number = sign, 0
+            if sign.kind is Kind.OPTIMISER:
+                self._watcher.forget(MODULE_CALL)
+            else:
+                self._watcher.watch(MODULE_CALL, "call", self._before_module)
+        self._rivals.clear()
+        self._callback(Boundary(self._number, sign.kind >= Kind.WEIGHTS, frame))
+
+    def _sign_of(self, optimiser: Any) -> _Sign:
+        if optimiser not in self._optimisers:
+            self._optimisers[optimiser] = _Sign(Kind.OPTIMISER, _size(_parameters_of(optimiser)), id(optimiser))
+        return self._optimisers[optimiser]
+
+    def _on_new_optimiser(self, frame: FrameType) -> None:
+        if hasattr(frame.f_locals["self"], "param_groups"):  # it is not, if the constructor has failed
+            self._sign_of(frame.f_locals["self"])
 
     def _after_optimiser(self, frame: FrameType) -> None:
-        optimiser = frame.f_locals["args"][0]
-        if not self._has_optimiser:
-            self._watcher.forget(MODULE_CALL)
-            self._has_optimiser, self._sign, self._count = True, weakref.ref(optimiser), 0
-        # A subclass's step that calls its parent's passes here twice.
-        caller = frame.f_back
-        if self._sign and self._sign() is optimiser and not (caller and caller.f_locals.get("self") is optimiser):
-            self._count += 1
-            self._report(frame)
+        """An optimiser may step several times for one update, as once for each group of parameters."""
+        sign = self._sign_of(frame.f_locals["args"][0])
+        if sign not in self._updated and can_act():
+            self._updated.add(sign)
+            self._version_at_backward = None
+            self._offer(sign, frame)
+
+    def _weights_version(self) -> int:
+        """Return a number that rises whenever a parameter is changed in place."""
+        every = (parameter for optimiser in self._optimisers for parameter in _parameters_of(optimiser))
+        return sum(parameter._version for parameter in every if not torch.nn.parameter.is_lazy(parameter))
+
+    def _check_weights(self, frame: FrameType) -> None:
+        before = self._version_at_backward
+        if before is not None and (not self._optimisers or before != self._weights_version()):
+            self._version_at_backward = None
+            self._offer(_Sign(Kind.WEIGHTS), frame)
+
+    def _before_backward(self, frame: FrameType) -> None:
+        if can_act():
+            self._check_weights(frame)
+            self._has_run_backward, self._version_at_backward = True, self._weights_version()
+            self._updated.clear()
 
     def _before_module(self, frame: FrameType) -> None:
         module = frame.f_locals["self"]
-        if id(module) not in self._seen:
-            self._seen.add(id(module))
-            parameters = sum(parameter.numel() for parameter in module.parameters())
-            if parameters > self._most_parameters:
-                self._most_parameters, self._sign, self._count = parameters, weakref.ref(module), -1
-        if self._sign and self._sign() is module:
-            self._count += 1
-            self._report(frame)
+        if id(module) not in self._models and can_act():
+            self._meet(module)
+        if (sign := self._models.get(id(module))) and can_act():
+            self._check_weights(frame)
+            if not self._has_run_backward or not torch.is_grad_enabled():
+                self._offer(sign, frame)
 
-    def _report(self, frame: FrameType) -> None:
-        if not has_gpu_build() or (torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing()):
-            self._callback(self._count, frame)
+    def _meet(self, module: Any) -> None:
+        """Take a module that is no part of a known one for a model, if it has parameters."""
+        if size := _size(module.parameters()):
+            self._models |= dict.fromkeys(map(id, module.modules()))
+            self._models[id(module)] = _Sign(Kind.MODEL, size, id(module))
+        else:
+            self._models[id(module)] = None
+        weakref.finalize(module, self._forget, [id(each) for each in module.modules()]).atexit = False
+
+    def _forget(self, ids: list[int]) -> None:
+        """Python gives the id of a module that is gone to the next."""
+        for each in ids:
+            self._models.pop(each, None)
+
+    def before_graph(self, frame: FrameType) -> None:
+        """Take note of a call of CUDAGraph.replay."""
+        if can_act():
+            self._offer(_Sign(Kind.GRAPH, source=id(frame.f_locals["self"])), frame)

@@ -77,7 +77,7 @@ class Collector(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, watcher: Watcher, give_up: Callable[[], None]) -> None:
+    def __init__(self, watcher: Watcher, give_up: Callable[[Exception], None]) -> None:
         super().__init__()
         self.calls: dict[object, Call] = {}
         self._give_up = give_up
@@ -123,8 +123,8 @@ class Collector(TorchDispatchMode):  # type: ignore[misc]
             if not self._is_copying and not getattr(func, "is_view", True) and not _changes_shape(func):
                 self._note(func.name(), func, args, kwargs or {}, func.namespace in _SAFE_LIBRARIES)
             return func(*args, **(kwargs or {}))
-        except Exception:
-            self._give_up()  # the program must not see an error that it would not have had
+        except Exception as error:
+            self._give_up(error)  # the program must not see an error that it would not have had
 
     def _on_inductor_kernel(self, frame: FrameType) -> None:
         given = frame.f_locals

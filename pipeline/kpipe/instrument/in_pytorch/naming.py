@@ -1,6 +1,8 @@
-"""Puts a range of PyTorch's profiler around each call of a module, and around each line of the user's own code.
+"""Puts a range of PyTorch's profiler around each call of a module, and around each line that runs outside PyTorch.
 
-The ranges are named "kpipe::module CLASS PATH" and "kpipe::line FILE:LINE". sources/pytorch/frames.py reads them.
+The ranges are named "kpipe::module CLASS PATH", "kpipe::line FILE:LINE" for the user's own code, and
+"kpipe::library FILE:LINE" for an installed package's. The profiler renames a range that is not plain ASCII, so the
+names are quoted as in a URL. sources/pytorch/frames.py reads them.
 """
 
 from __future__ import annotations
@@ -9,43 +11,94 @@ import os
 import re
 import sys
 import sysconfig
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from urllib.parse import quote
 
 import torch
 
 from .boundaries import MODULE_CALL
+from .profiling import close_range, open_range
 
-_open_range = torch.autograd._record_function_with_args_enter
-_close_range = torch.autograd._record_function_with_args_exit
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
+# Nobody edits these to change a model. Every line that led into them is found further out.
+_PLUMBING = re.compile(r"(torch|torchgen|functorch|triton|sympy|numpy)/|typing_extensions")
 _NOT_THE_USERS: list[str | Path | None] = [
     sysconfig.get_path("stdlib"),
     Path(torch.__file__).parent,
     Path(__file__).parent.parent,
     os.environ.get("TORCHINDUCTOR_CACHE_DIR"),
 ]
+# These bound the time that the program loses, and the size of the trace.
+_MOST_RANGES, _MOST_OF_ONE_LINE = 200_000, 4000
+_NOTHING_NEW_S = 5
+
+
+def _quoted(text: str) -> str:
+    return quote(text, safe="/", errors="surrogateescape")
 
 
 @cache
-def _users_file(name: str) -> str | None:
-    """Return a file as the user would name it, or None if it is installed or generated."""
-    path = Path(name).absolute()
-    if name.startswith("<") or re.search(r"/(site|dist)-packages/|/torchinductor_", str(path)):
+def _range_prefix(file_name: str) -> str | None:
+    """Return how the ranges of a file's lines begin, or None if its lines get none."""
+    path = Path(file_name).absolute()
+    if (file_name.startswith("<") and file_name not in ("<string>", "<stdin>")) or "/torchinductor_" in str(path):
         return None
+    if installed := _INSTALLED.fullmatch(str(path)):
+        return None if _PLUMBING.match(installed[1]) else f"kpipe::library {_quoted(installed[1])}:"
     if any(folder and path.is_relative_to(folder) for folder in _NOT_THE_USERS):
         return None
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return f"kpipe::line {_quoted(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))}:"
+
+
+class ModulePaths:
+    """Gives each module its path. One that no earlier module holds is a root, and is named after its class."""
+
+    def __init__(self) -> None:
+        self._paths: dict[int, str] = {}  # by the module's id
+
+    def __contains__(self, module: Any) -> bool:
+        return id(module) in self._paths
+
+    def of(self, module: Any) -> str:
+        """Return a module's path."""
+        if module not in self:
+            name, taken = type(module).__name__, set(self._paths.values())
+            self._paths[id(module)] = next(
+                each for n in range(len(taken) + 1) if (each := f"{name}_{n}" if n else name) not in taken
+            )
+            for path, inner in module.named_modules():
+                self._paths.setdefault(id(inner), path.replace("._orig_mod", ""))
+        return self._paths[id(module)]
 
 
 class Namer:
-    """Follows the current thread with Python's trace function."""
+    """Follows the current thread with Python's trace function, and autograd's while it works for that one.
 
-    def __init__(self) -> None:
+    It calls `on_enough` when it has recorded all that it may, `on_compile` when torch.compile sets to work, and
+    `on_failure` with its own errors. Each of those must stop it.
+    """
+
+    def __init__(
+        self,
+        paths: ModulePaths,
+        on_enough: Callable[[], None],
+        on_compile: Callable[[], None],
+        on_failure: Callable[[Exception], None],
+    ) -> None:
+        self._paths, self._on_enough, self._on_compile, self._on_failure = paths, on_enough, on_compile, on_failure
+        self._thread = threading.get_ident()
         self._ranges: dict[FrameType, Any] = {}
         self._modules: dict[FrameType, Any] = {}  # those that are running
-        self._paths: dict[int, str] = {}  # by the module's id
+        self._seen: Counter[str] = Counter()  # by the name of the range
+        self._opened, self._last_new_at = 0, time.monotonic()
+        self._importing: FrameType | None = None
         self._is_on = False
 
     def start(self, frame: FrameType | None) -> None:
@@ -56,60 +109,95 @@ class Namer:
             running.append(frame)
             frame = frame.f_back
         for each in reversed(running):
-            each.f_trace = self._on_call(each, "call", None)
-        sys.settrace(self._on_call)
+            each.f_trace = self._trace if self._enter(each) else None
+        sys.settrace(self._trace)
 
     def stop(self) -> None:
-        """End, and close the ranges that are open."""
-        sys.settrace(None)
+        """End, and close the ranges that are open. Any other thread ends at its next event."""
         self._is_on = False
+        if sys.gettrace() == self._trace:
+            sys.settrace(None)
         for frame in reversed(list(self._ranges)):
             self._close(frame)
 
-    def _path(self, module: Any) -> str:
-        """Return a module's path. One that no earlier module holds is a root, and is named after its class."""
-        if id(module) not in self._paths:
-            name, taken = type(module).__name__, set(self._paths.values())
-            self._paths[id(module)] = next(
-                each for n in range(len(taken) + 1) if (each := f"{name}_{n}" if n else name) not in taken
-            )
-            for path, inner in module.named_modules():
-                self._paths.setdefault(id(inner), path.replace("._orig_mod", ""))
-        return self._paths[id(module)]
+    def _open(self, frame: FrameType, name: str) -> None:
+        self._seen[name] += 1
+        if self._seen[name] == 1:
+            self._last_new_at = time.monotonic()
+        if self._seen[name] <= _MOST_OF_ONE_LINE:
+            self._opened += 1
+            self._ranges[frame] = open_range(name)
 
     def _close(self, frame: FrameType) -> None:
         self._modules.pop(frame, None)
         if frame in self._ranges:
-            _close_range(self._ranges.pop(frame))
+            close_range(self._ranges.pop(frame))
 
-    def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        if frame.f_code is MODULE_CALL.__code__:
-            self._close(frame)
-            return self._enter_module(frame, frame.f_locals["self"])
-        if _users_file(frame.f_code.co_filename):
-            return self._in_users_code(frame, "line", None)  # a generator resumes in the middle of a line
-        return None
-
-    def _enter_module(self, frame: FrameType, called: Any) -> Any:
-        """Open a module's range. What torch.compile puts around a module counts as that, and what
-        it generates as none.
-        """
-        module = called._modules.get("_orig_mod", called)
-        is_generated = isinstance(module, torch.fx.GraphModule) and self._modules and id(module) not in self._paths
-        if is_generated or any(module is each for each in self._modules.values()):
+    def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
+        if not self._is_on:
+            sys.settrace(None)
             return None
+        try:
+            if event == "call":
+                return self._trace if self._on_call(frame) else None
+            if frame is self._importing:
+                self._importing = None if event == "return" else frame
+            elif event == "return":
+                self._close(frame)
+            elif event == "line" and frame.f_code is not MODULE_CALL.__code__:
+                self._on_line(frame)
+        except Exception as error:
+            self._on_failure(error)
+        return self._trace
+
+    def _on_call(self, frame: FrameType) -> bool:
+        """Say whether to follow a function that is being called."""
+        code, is_own_thread = frame.f_code, threading.get_ident() == self._thread
+        if self._importing:
+            return False
+        if code.co_name == "<module>" and is_own_thread:
+            self._importing = frame
+            return True
+        if code is torch.autograd.backward.__code__ and is_own_thread:
+            self._follow_backward(frame.f_locals["tensors"])
+        elif code.co_name == "_compile" and code.co_filename.endswith("convert_frame.py") and is_own_thread:
+            self._on_compile()
+        return self._is_on and self._enter(frame)
+
+    def _enter(self, frame: FrameType) -> bool:
+        if frame.f_code is MODULE_CALL.__code__:
+            return frame in self._modules or self._enter_module(frame, frame.f_locals["self"])
+        # What exec() makes is called <string> too, as is the program of `python -c`.
+        is_generated = frame.f_code.co_filename == "<string>" and frame.f_globals.get("__name__") != "__main__"
+        if is_generated or not _range_prefix(frame.f_code.co_filename):
+            return False
+        self._on_line(frame)  # a generator resumes in the middle of a line
+        return True
+
+    def _on_line(self, frame: FrameType) -> None:
+        self._close(frame)
+        self._open(frame, f"{_range_prefix(frame.f_code.co_filename)}{frame.f_lineno}")
+        is_enough = self._opened > _MOST_RANGES or time.monotonic() > self._last_new_at + _NOTHING_NEW_S
+        if is_enough and threading.get_ident() == self._thread:
+            self._on_enough()
+
+    def _enter_module(self, frame: FrameType, called: Any) -> bool:
+        """Open a module's range. torch.compile's wrapper counts as the module in it, and what it generates as none."""
+        module = called._modules.get("_orig_mod", called)
+        is_generated = isinstance(module, torch.fx.GraphModule) and self._modules and module not in self._paths
+        if is_generated or any(module is each for each in list(self._modules.values())):
+            return False
         self._modules[frame] = module
-        self._ranges[frame] = _open_range(f"kpipe::module {type(module).__name__} {self._path(module)}")
-        return self._in_module
+        self._open(frame, f"kpipe::module {_quoted(type(module).__name__)} {_quoted(self._paths.of(module))}")
+        return True
 
-    def _in_module(self, frame: FrameType, event: str, argument: object) -> Any:
-        if event == "return":
-            self._close(frame)
-        return self._in_module
+    def _follow_backward(self, outputs: Any) -> None:
+        """Have autograd's thread take the trace function, since it calls the modules that a checkpoint recomputes."""
 
-    def _in_users_code(self, frame: FrameType, event: str, argument: object) -> Any:
-        if event in ("line", "return"):
-            self._close(frame)
-        if event == "line" and self._is_on:
-            self._ranges[frame] = _open_range(f"kpipe::line {_users_file(frame.f_code.co_filename)}:{frame.f_lineno}")
-        return self._in_users_code
+        def follow(_: object) -> None:
+            if self._is_on and not sys.gettrace():
+                sys.settrace(self._trace)
+
+        for output in outputs if isinstance(outputs, (list, tuple)) else [outputs]:
+            if getattr(output, "grad_fn", None) and output.is_cuda:
+                output.grad_fn.register_prehook(follow)

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from kpipe.core import database
+from kpipe.core import credentials, database
 from kpipe.core.database import Connection, Row
 from kpipe.reporting import finding_words, fix_words, step_words
 from kpipe.reporting.html import breakdown, overview, timeline
@@ -108,7 +108,7 @@ def gather(run: Run, room: float, most_views: int = MOST_VIEWS) -> Content:
         words = {
             "name": run.name,
             "manifest": run.manifest,
-            "command": shlex.join(run.manifest["command"] or []),
+            "command": shlex.join(credentials.masked_command(run.manifest["command"] or [])),
             "views": [{"title": _title(each), "lines": _lines(connection, each)} for each in shown],
             "rank_count": len(summaries),
             "has_steps": bool(first.get("steps")),

@@ -137,14 +137,6 @@ def _next_query(run: Run, gpus: Sequence[Row], has_operators: bool) -> str:
     return "select label, launches, total_ns from kernels limit 10"
 
 
-def show_so_far(run: Run) -> None:
-    """Print the figures of a capture that is still going on. They go to standard error, as the final screen follows."""
-    screen = Screen(stderr=True)
-    with querying([run]) as connection:
-        _show_figures(screen, run, connection, answer(connection, "gpu_overview"))
-    screen.line()
-
-
 def show(run: Run) -> None:
     """Print the run's figures to standard output, and its findings to standard error."""
     screen = Screen()

@@ -43,7 +43,8 @@ SELECT process, tid,
 FROM nvtx WHERE type IN ({_PUSH_POP}, {_START_END}) ORDER BY start, stop DESC, position
 """
 _MARKS = f"""
-SELECT process, tid, start AS time_ns, name AS key, payload AS value FROM nvtx WHERE type = {_MARK} AND domain = 'kpipe'
+SELECT process, tid, start AS time_ns, name AS key, payload AS value FROM nvtx
+WHERE type = {_MARK} AND (domain = 'kpipe' OR name LIKE 'kpipe::mark %')
 """
 # A pop closes the innermost range. So where one is missed, the range around it stays open, and recurs inside itself.
 _NEVER_CLOSED = f"""

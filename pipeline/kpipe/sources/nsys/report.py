@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kpipe.core.errors import Interrupted, KpipeError
 from kpipe.launchers import tools
+from kpipe.launchers.nsys import spare_export
 from kpipe.sources.nsys import sqlite
 from kpipe.sources.source import InputFile, Source
 
@@ -90,6 +91,8 @@ def _why_not_exported(path: Path, nsys: tools.Tool, failure: str) -> KpipeError:
 
 def _export(file: InputFile) -> Path:
     """Export a report into the scratch folder. nsys sees only a link there, so it writes nothing beside the input."""
+    if spare_export(file.path).exists():
+        return spare_export(file.path)
     report, database = file.scratch / "input.nsys-rep", file.scratch / "export.sqlite"
     if file.head.startswith(STREAM_MAGIC):
         import_stream(file.under_name("input.qdstrm"), report)

@@ -20,7 +20,7 @@ _I64, _TEXT = pa.int64(), pa.string()
 _PLACE = {"position": _I64, "pid": _I64, "tid": _I64, "start_ns": _I64, "end_ns": _I64}
 _MESSAGE = {"collective": _TEXT, "message_bytes": _I64, "group_size": _I64}
 TABLES = {
-    # Host code. `kind` is operator, annotation, module or frame.
+    # Host code. `kind` is operator, annotation, module, frame (the user's code), library (a package's) or mark.
     "spans": _PLACE | {"kind": _TEXT, "name": _TEXT, "arguments": _TEXT, "sequence": _I64} | _MESSAGE,
     "calls": _PLACE | {"name": _TEXT, "correlation_id": _I64},
     # The two ends of the arrows from a forward operator to its backward.

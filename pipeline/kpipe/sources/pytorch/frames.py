@@ -3,9 +3,12 @@
 import re
 import sys
 from functools import lru_cache
+from urllib.parse import unquote
 
 _MODULE = "nn.Module: "
-_OWN_MODULE, _OWN_LINE = "kpipe::module ", "kpipe::line "  # the ranges of the operator pass
+# The ranges of kpipe's hook, and the kinds of span that they become.
+_OWN_MODULE = "kpipe::module "
+_OWN_KINDS = {_OWN_MODULE: "module", "kpipe::line ": "frame", "kpipe::library ": "library", "kpipe::mark ": "mark"}
 _FRAME = re.compile(r"(?P<file>.+\.py)\((?P<line>\d+)\): (?P<function>.*)")
 # PyTorch cuts every entry of sys.path off a file's name, so a library is known only by its package.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -28,21 +31,21 @@ def frame_kind(name: str) -> str | None:
 
 
 def annotation_kind(name: str) -> str:
-    """Return "module" or "frame" for a range that the operator pass made, and "annotation" for any other."""
-    return "module" if name.startswith(_OWN_MODULE) else "frame" if name.startswith(_OWN_LINE) else "annotation"
+    """Return the kind of a range that kpipe's hook made, and "annotation" for any other."""
+    return _OWN_KINDS.get(name[: name.find(" ") + 1], "annotation")
 
 
 def module(name: str, parent_path: str | None) -> tuple[str, str]:
     """Return a module's path and class. The profiler itself knows only a class and a number, which make up a path."""
     if name.startswith(_OWN_MODULE):
         class_name, _, path = name.removeprefix(_OWN_MODULE).partition(" ")
-        return path, class_name
+        return unquote(path), unquote(class_name)
     instance = name.removeprefix(_MODULE)
     return f"{parent_path}.{instance}" if parent_path else instance, re.sub(r"_\d+$", "", instance)
 
 
 def location(name: str) -> str:
     """Describe a frame. The profiler itself records the line where a function begins, and not that of the call."""
-    if name.startswith(_OWN_LINE):
-        return name.removeprefix(_OWN_LINE)
+    if annotation_kind(name) != "annotation":
+        return unquote(name.partition(" ")[2])
     return _FRAME.sub(r"\g<function>() at \g<file>:\g<line>", name)

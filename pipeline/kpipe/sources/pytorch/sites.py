@@ -15,10 +15,12 @@ from kpipe.sources.pytorch import frames
 
 _THREAD = "pid << 32 | tid"
 # The calls that matter, each with the time halfway through it: old traces round their times to whole µs.
-_CALLS = f"""
+CALLS = f"""
 SELECT position, {_THREAD}, (start_ns + end_ns) // 2 FROM calls
 WHERE correlation_id IN (SELECT correlation_id FROM work) OR name LIKE '%Synchronize%' OR name LIKE '%Memcpy%'
 """
+# A trace of the host alone has no calls. There the site is looked up wherever it may change.
+EDGES = f"SELECT position, {_THREAD}, time_ns FROM edges"
 _BACKWARD = (
     "kind = 'operator' AND (name LIKE 'autograd::engine::evaluate_function:%' OR regexp_matches(name, 'Backward\\d*$'))"
 )
@@ -41,6 +43,13 @@ by_number AS (
     WHERE b.position NOT IN (SELECT position FROM by_arrow)
 )
 SELECT position, thread, forward_ns FROM (FROM by_arrow UNION ALL FROM by_number) ORDER BY position
+"""
+_CALL_SITES = """
+CREATE TABLE call_sites AS
+WITH places AS (SELECT position, kind, location FROM spans JOIN locations USING (name))
+SELECT l.position, l.operator, l.backward, l.modules::VARCHAR AS modules, own.location, model.location AS model_location
+FROM located l LEFT JOIN places own ON own.position = l.frame
+    LEFT JOIN (FROM places WHERE kind = 'library') model ON model.position = l.line
 """
 
 
@@ -102,9 +111,9 @@ def _module_chains(connection: Connection, modules: _Spans) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(found, pa.int32(), mask=found == NONE), texts)
 
 
-def find(connection: Connection) -> None:
-    """Make the table call_sites: for the position of a call, its operator's span, its modules and its location."""
-    calls, threads, times = _arrays(connection, _CALLS)
+def find(connection: Connection, moments: str) -> None:
+    """Make the table call_sites: for the position of each of CALLS or EDGES, its operator's span, modules and places."""
+    calls, threads, times = _arrays(connection, moments)
     operator = _Spans(connection, "kind = 'operator'", threads, times).found
     backward = _Spans(connection, _BACKWARD, threads, times).found
 
@@ -122,6 +131,8 @@ def find(connection: Connection) -> None:
         return picks
 
     modules, functions = _Spans(connection, "kind = 'module'", *both), _Spans(connection, "kind = 'frame'", *both)
+    has_libraries = connection.sql("FROM spans WHERE kind = 'library' LIMIT 1").fetchall()
+    lines = _Spans(connection, "kind IN ('frame', 'library')", *both) if has_libraries else functions
     located = pa.table(
         {
             "position": calls,
@@ -129,15 +140,13 @@ def find(connection: Connection) -> None:
             "backward": backward != NONE,
             "modules": _module_chains(connection, modules).take(chosen(modules)),
             "frame": functions.found[chosen(functions)],
+            "line": lines.found[chosen(lines)],
         }
     )
     connection.register("located", located)
-    names = [name for (name,) in connection.sql("SELECT DISTINCT name FROM spans WHERE kind = 'frame'").fetchall()]
+    placed = connection.sql("SELECT DISTINCT name FROM spans WHERE kind IN ('frame', 'library')")
+    names = [name for (name,) in placed.fetchall()]
     described = {"name": names, "location": [frames.location(name) for name in names]}
     connection.register("locations", pa.table(described, pa.schema(dict.fromkeys(described, pa.string()))))
-    connection.execute(
-        "CREATE TABLE call_sites AS SELECT l.position, l.operator, l.backward, l.modules::VARCHAR AS modules, location"
-        " FROM located l LEFT JOIN (FROM spans WHERE kind = 'frame') f ON f.position = l.frame"
-        " LEFT JOIN locations USING (name)"
-    )
+    connection.execute(_CALL_SITES)
     connection.unregister("located")

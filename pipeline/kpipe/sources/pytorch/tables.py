@@ -61,12 +61,27 @@ WITH askers AS (
 SELECT process, a.correlation_id, a.start_ns - origin_ns() AS start_ns,
     coalesce(o.position, if(j.scope IS NULL, NULL, a.start_ns - origin_ns())) AS operator_call,
     coalesce(o.name, j.operator) AS operator, o.arguments, coalesce(s.modules, j.modules) AS modules,
-    coalesce(j.backward, s.backward) AS backward, location, coalesce(a.collective, o.collective) AS collective,
+    coalesce(j.backward, s.backward) AS backward, location, model_location,
+    coalesce(a.collective, o.collective) AS collective,
     coalesce(a.message_bytes, o.message_bytes) AS message_bytes, coalesce(a.group_size, o.group_size) AS group_size
 FROM askers a LEFT JOIN call_sites s ON s.position = a.call LEFT JOIN scopes j USING (scope)
     LEFT JOIN (FROM spans WHERE position IN (SELECT operator FROM call_sites)) o
         ON o.position = if(in_graph, NULL, s.operator)
-WHERE coalesce(o.name, j.operator, s.modules, location, a.collective) IS NOT NULL
+WHERE coalesce(o.name, j.operator, s.modules, location, model_location, a.collective) IS NOT NULL
+"""
+EDGES = """
+CREATE TABLE edges AS SELECT row_number() OVER (ORDER BY pid, tid, time_ns) AS position, *
+FROM (SELECT DISTINCT pid, tid, unnest([start_ns, end_ns]) AS time_ns FROM spans)
+"""
+_HOST_SITES = """
+SELECT process, e.tid, time_ns - origin_ns() AS start_ns, o.position AS operator_call, o.name AS operator, o.arguments,
+    modules, backward, location, model_location, collective, message_bytes, group_size, blocks
+FROM edges e JOIN processes USING (pid) JOIN call_sites s USING (position) LEFT JOIN spans o ON o.position = s.operator
+    LEFT JOIN foreach_guesses g ON g.position = o.position
+"""
+_MARKS = """
+SELECT process, tid, (start_ns + end_ns) // 2 - origin_ns() AS time_ns, name AS key
+FROM spans JOIN processes USING (pid) WHERE kind = 'mark'
 """
 
 
@@ -86,11 +101,12 @@ def _register_scopes(connection: Connection) -> None:
     connection.register("scopes", pa.Table.from_pylist(rows, schema))
 
 
-def write(connection: Connection, builder: FactsBuilder) -> None:
+def write(connection: Connection, builder: FactsBuilder, is_of_host_alone: bool) -> None:
     """Write all tables. The database must have the events, call_sites, processes, gpus and the macro origin_ns."""
     connection.execute(_OWNED_WORK)
     _register_scopes(connection)
     builder.write_calls({**batch, "name": batch["name"].dictionary_encode()} for batch in _batches(connection, _CALLS))
     builder.write_activities(_batches(connection, _ACTIVITIES))
-    for table, query in {"ranges": _RANGES, "synchronisations": _SYNCHRONISATIONS, "sites": _SITES}.items():
+    queries = {"ranges": _RANGES, "synchronisations": _SYNCHRONISATIONS, "marks": _MARKS}
+    for table, query in (queries | ({"host_sites": _HOST_SITES} if is_of_host_alone else {"sites": _SITES})).items():
         builder.write_batches(table, _batches(connection, query))

@@ -97,9 +97,12 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
             builder.facts.is_frameworks, builder.facts.operator_pass = True, header.kpipe
             _number_processes_and_gpus(connection, header, loader, builder)
             _set_clock(connection, header, loader, builder)
-            sites.find(connection)
-            foreach.fill_in(connection)
-            tables.write(connection, builder)
+            is_of_host_alone = not connection.sql("SELECT 1 FROM calls UNION ALL SELECT 1 FROM work LIMIT 1").fetchall()
+            if is_of_host_alone:
+                connection.execute(tables.EDGES)
+            sites.find(connection, sites.EDGES if is_of_host_alone else sites.CALLS)
+            foreach.fill_in(connection, is_of_host_alone)
+            tables.write(connection, builder, is_of_host_alone)
     except (ArithmeticError, ValueError, pa.ArrowException, duckdb.DataError) as error:
         raise KpipeError(f"this trace holds a number that cannot be right ({str(error).splitlines()[0]})") from error
     if not builder.has_kernels:

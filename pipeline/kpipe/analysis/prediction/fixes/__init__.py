@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -19,6 +19,7 @@ class Proposal:
     remedy: str
     change: Change
     location: str | None = None
+    model_location: str | None = None
     kernel_id: int | None = None
     module_id: int | None = None
     phase_id: int | None = None
@@ -41,6 +42,15 @@ def weightiest(rows: Iterable[Row], column: str) -> Any:
     for row in rows:
         totals[row[column]] += row["own_ns"] if row[column] is not None else 0
     return max(totals, key=totals.__getitem__, default=None)
+
+
+def place_of(rows: Sequence[Row]) -> dict[str, Any]:
+    """Return the fields of a Proposal that say where most of the rows' time is. Its two lines are of one call."""
+    found = {name: weightiest(rows, name) for name in ("location", "kernel_id", "module_id", "phase_id")}
+    at_line = [row for row in rows if row["location"] == found["location"]]
+    deeper = [row for row in at_line if row["model_location"]]
+    is_deeper = 2 * time_ns(deeper) > time_ns(at_line)
+    return found | {"model_location": weightiest(deeper, "model_location") if is_deeper else None}
 
 
 def named(pattern: str) -> Callable[[Row], bool]:

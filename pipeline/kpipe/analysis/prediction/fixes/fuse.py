@@ -15,6 +15,7 @@ from kpipe.analysis.prediction.fixes import (
     is_pytorchs,
     kernel_rows,
     named,
+    place_of,
     time_ns,
     weightiest,
 )
@@ -95,6 +96,6 @@ def propose(step: Step) -> Proposal | None:
         "Fuse the memory-bound kernels with torch.compile",
         remedy,
         _change,
-        **{name: weightiest(gains, name) for name in ("location", "kernel_id", "module_id", "phase_id")},
+        **place_of(gains),
         method="assumed_rate",
     )

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from kpipe.analysis.prediction import changes
-from kpipe.analysis.prediction.fixes import Proposal, kernel_rows, weightiest
+from kpipe.analysis.prediction.fixes import Proposal, kernel_rows, place_of, weightiest
 from kpipe.analysis.prediction.step import Case, Step, Timeline
 from kpipe.core import database, units
 from kpipe.core.database import Row
@@ -53,6 +53,6 @@ def propose(step: Step) -> Proposal | None:
         f"It takes {units.duration(work['duration_ns'])}, and its FLOPs and bytes could take "
         f"{units.duration(_attainable_ns(work, Case.LIKELY))}. `kpipe show --kernel` says what holds it back.",
         change,
-        **{name: weightiest(slow, name) for name in ("location", "kernel_id", "module_id", "phase_id")},
+        **place_of(slow),
         method="assumed_rate",
     )

@@ -1,7 +1,7 @@
 """Proposes to run collectives beside the computation, where the step now waits for them."""
 
 from kpipe.analysis.prediction import changes
-from kpipe.analysis.prediction.fixes import Proposal, kernel_rows, time_ns, weightiest
+from kpipe.analysis.prediction.fixes import Proposal, kernel_rows, place_of, time_ns
 from kpipe.analysis.prediction.step import Case, Step, Timeline
 from kpipe.core.database import Row
 
@@ -33,6 +33,6 @@ def propose(step: Step) -> Proposal | None:
         "async_op=True, DistributedDataParallel's buckets, or FSDP's prefetching. "
         "That needs work which does not depend on it.",
         _change,
-        **{name: weightiest(exposed, name) for name in ("location", "kernel_id", "module_id", "phase_id")},
+        **place_of(exposed),
         method="assumed_rate",
     )

@@ -22,6 +22,7 @@ def propose(step: Step) -> Proposal | None:
         "Give the DataLoader pin_memory=True, or keep the source in pinned memory, and copy with non_blocking=True.",
         changes.pinned(next(rates for first, rates in _BYTES_PER_S.items() if capability >= first)),
         location=largest["location"],
+        model_location=largest["model_location"],
         phase_id=largest["phase_id"],
         method="assumed_rate",
     )

@@ -7,8 +7,9 @@ from kpipe.core import database
 
 TABLES = ["synchronisations"]
 _LONGEST_WAIT = """
-SELECT location FROM synchronisations WHERE rank = ? AND start_ns BETWEEN ? AND ? AND location IS NOT NULL
-GROUP BY location ORDER BY sum(end_ns - start_ns) DESC LIMIT 1
+SELECT location, model_location FROM synchronisations
+WHERE rank = ? AND start_ns BETWEEN ? AND ? AND coalesce(location, model_location) IS NOT NULL
+GROUP BY ALL ORDER BY sum(end_ns - start_ns) DESC LIMIT 1
 """
 
 
@@ -24,6 +25,6 @@ def propose(step: Step) -> Proposal | None:
         "Keep results on the GPU and read them every few steps. "
         "Calls of .item(), .cpu() and synchronize() wait, and so does printing a tensor.",
         changes.remove_synchronisations,
-        location=places[0]["location"] if places else None,
+        **(places[0] if places else {}),
         phase_id=max(waits, key=lambda row: row["end_ns"] - row["start_ns"])["phase_id"],
     )
