@@ -61,6 +61,6 @@ class Nsight:
             monkeypatch.setenv(f"KPIPE_{tool.upper()}", str(self.folder / tool))
 
     def ncu_option(self, flag):
-        """As the ncu pass got it."""
-        arguments = json.loads((self.folder / "ncu.json").read_text())
+        """As the ncu pass of the capture in `run` got it."""
+        arguments = json.loads(Path("run/raw/ncu.log").read_text().partition("Arguments")[2].partition("\n")[0])
         return arguments[arguments.index(flag) + 1]

@@ -22,7 +22,9 @@ elif (folder / "ncu.log").exists():
 elif "kpipe.kernels.probe" in arguments:
     print('"0","kpipe_probe","smsp__inst_executed.sum","inst","2,176"')
 elif "--export" in arguments:
-    (folder / "ncu.json").write_text(json.dumps(arguments))
+    print("==PROF== Arguments", json.dumps(arguments))  # a file would be thrown away with the sandbox
+    if (folder / "starts_workload").exists():
+        subprocess.run(arguments[arguments.index("--metrics") + 2 :])
     shutil.copyfile(folder / "counters", arguments[arguments.index("--export") + 1] + ".ncu-rep")
     print('==PROF== Profiling "kernel": 0%....50%....100% - 9 passes', flush=True)
     time.sleep(60 * (folder / "hangs").exists())

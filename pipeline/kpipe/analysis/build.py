@@ -100,8 +100,13 @@ def build(
         reading_s = round(time.perf_counter() - began, 3)
 
         is_again = source and source.samefile(run) and not files
-        if current and is_again and repricing.is_enough(run, current, built["inputs"], options):
-            seconds, gpus = repricing.rebuild(run, staging / "tables", options), repricing.gpus_of(run)
+        if (
+            current
+            and is_again
+            and (resources.is_postscript or repricing.is_enough(run, current, built["inputs"], options))
+        ):
+            seconds = repricing.rebuild(run, staging / "tables", options, inputs, findings)
+            gpus = repricing.gpus_of(run)
         else:
             whole = running.Task(staging.absolute() / "scratch", options, resources.memory_limit, inputs, findings)
             seconds, gpus = running.build_tables(whole, staging / "tables", resources, cluster)

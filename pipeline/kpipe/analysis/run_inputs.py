@@ -51,6 +51,9 @@ class Resources:
     memory_limit: str | None = None
     scheduler: str | None = None
     on_stage: Reporter = silent
+    is_postscript: bool = (
+        False  # whether only the hook's logs and the capture's findings are new since the last analysis
+    )
     on_built: Callable[[Run], object] = lambda run: None  # it gets the run before any other analysis can change it
 
 

@@ -73,7 +73,7 @@ def _is_alive(marker: Path) -> bool:
 
 
 def finish_on_node(raw: Path, rank: Rank, wait: bool, stop: Stop) -> None:
-    """Mark this rank's trace as closed. With `wait`, as the rank that samples needs, wait for the others on its node."""
+    """Mark this rank's trace as closed. With `wait`, which the sampling rank needs, wait for its node's others."""
     _marker(raw, rank).unlink(missing_ok=True)
     (raw / f".enough-{rank.number}").touch()
     while wait and not stop.reason and any(map(_is_alive, raw.glob(f".running-{socket.gethostname()}-*"))):

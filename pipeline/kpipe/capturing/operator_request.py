@@ -18,13 +18,15 @@ _REPLAY_S = 20
 _MOSTLY = 0.5
 _TRAITS = """
 WITH named AS (
-    SELECT l.duration_ns, steady, dtypes FROM launches l LEFT JOIN steps USING (step_id) JOIN operators USING (operator_id)
+    SELECT l.duration_ns, steady, dtypes
+    FROM launches l LEFT JOIN steps USING (step_id) JOIN operators USING (operator_id)
 )
 SELECT EXISTS (FROM kernels WHERE regexp_matches(name, 'at::native|^triton_\\w+_fused')) AS is_pytorch,
     EXISTS (FROM power_samples WHERE signal = 'sampled_power_w') AS has_fast_sensor,
     EXISTS (FROM steps) AS has_steps,
     EXISTS (FROM launches WHERE module_id IS NOT NULL OR location IS NOT NULL) AS has_names,
-    (SELECT coalesce(sum(duration_ns) FILTER (dtypes IS NOT NULL), 0) / sum(duration_ns) FROM named WHERE steady) AS same_shapes
+    (SELECT coalesce(sum(duration_ns) FILTER (dtypes IS NOT NULL), 0) / sum(duration_ns) FROM named WHERE steady)
+        AS same_shapes
 """
 _STEPS = """
 WITH first_steady AS (SELECT rank, gpu, min(start_ns) AS steady_ns FROM steps WHERE steady GROUP BY ALL),

@@ -61,7 +61,8 @@ class Session:
         self.manifest["options"] = settings.analysis.copy()
         self._recorder: Recorder | RemoteRecorder
         self._run: Run
-        self._is_stale = True  # whether the run lacks something that has been recorded or found since
+        self._has_new_recordings = True  # these two say what has come since the last analysis
+        self._has_postscript = False
         self._skipped: list[str] = []  # what the lack of a sandbox has cost
         self._shown_findings: int | None = None  # how many of its own the capture had when the screen appeared
 
@@ -78,7 +79,8 @@ class Session:
         self.manifest["options"] |= result.options
         self.manifest["exit_status"] = self.manifest["exit_status"] or result.exit_status
         self.hints = replace(self.hints, **result.hints)
-        self._is_stale |= bool(result.findings or result.passes)
+        self._has_new_recordings |= bool(result.passes)
+        self._has_postscript |= bool(result.findings)
 
     def _report(self, name: str, exit_status: int = 0, **values: object) -> None:
         result = PassResult(exit_status=exit_status)
@@ -95,12 +97,13 @@ class Session:
 
     def _analyse(self) -> None:
         """Analyse what is new. A cut that selects nothing must not cost the capture, so it is dropped."""
-        if not self._is_stale:
+        if not self._has_new_recordings and not self._has_postscript:
             return
         manifest.write(self.path, self.manifest)
         try:
             with progress.status(is_wanted=not self._recorder.is_running()) as on_stage:
-                self._run = analyze_files([self.path], None, {}, Resources(on_stage=on_stage))
+                resources = Resources(on_stage=on_stage, is_postscript=not self._has_new_recordings)
+                self._run = analyze_files([self.path], None, {}, resources)
         except KpipeError as error:
             at_fault = error.options if isinstance(error, CutError) else ()
             options = self.manifest["options"]
@@ -114,7 +117,7 @@ class Session:
         finally:
             for report in self.raw.glob("*.nsys-rep"):
                 nsys.spare_export(report).unlink(missing_ok=True)
-        self.manifest, self._is_stale = self._run.manifest, False
+        self.manifest, self._has_new_recordings, self._has_postscript = self._run.manifest, False, False
         if not self.manifest["exit_status"] and _lacks_trace(self._run):
             self.manifest.update({"status": "partial", "exit_status": 1})
             manifest.write(self.path, self.manifest)
@@ -149,7 +152,7 @@ class Session:
         self.manifest["exit_status"] = result.exit_status or self.manifest["exit_status"]
         if is_analysed_here:  # the hook logs the peak of memory at the very end
             logs = (each for each in self.manifest["inputs"] if each["kind"] == "program")
-            self._is_stale |= any((self.path / each["path"]).stat().st_size != each["size"] for each in logs)
+            self._has_postscript |= any((self.path / each["path"]).stat().st_size != each["size"] for each in logs)
         return result.exit_status
 
     # The later passes
@@ -261,7 +264,7 @@ def _capture(settings: Settings, show: Show | None) -> Result:
 
 
 def captures(settings: Settings, show: Show | None = None) -> Iterator[Result]:
-    """Capture once, or once at each power limit until a capture fails. `show` gets each run once, as early as can be."""
+    """Capture once, or once at each power limit until a capture fails. `show` gets each run once, early."""
     sweep = [replace(settings, power_limit_w=watts) for watts in settings.power_limits]
     for each in sweep:
         output.check(output.path_of(each))

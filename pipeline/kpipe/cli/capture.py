@@ -32,7 +32,7 @@ def capture(
         bool | None,
         Option(
             "--counters/--no-counters",
-            help="Run the workload again, under ncu. For PyTorch, by default only where shapes do not give the roofline.",
+            help="Run the workload again, under ncu. For PyTorch, by default only if shapes give no roofline.",
         ),
     ] = None,
     operators: Annotated[

@@ -59,9 +59,7 @@ _SITE = [
     Field("modules", _TEXT, "JSON of the modules around it, outermost first, each a path and a class name."),
     Field("backward", _FLAG, "Whether it is part of a backward pass."),
     Field("location", _TEXT, "The place in the user's code."),
-    Field(
-        "model_location", _TEXT, "The innermost place in an installed package other than PyTorch, if that lies deeper."
-    ),
+    Field("model_location", _TEXT, "The innermost place in a package other than PyTorch, if that lies deeper."),
     Field("collective", _TEXT, "The collective operation that it performs."),
     Field("message_bytes", _I64, "The larger of that operation's input and output."),
     Field("group_size", _I32, "How many ranks take part in it."),

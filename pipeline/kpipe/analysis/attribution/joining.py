@@ -78,7 +78,7 @@ class _Timeline:
         self.first_ns, self.last_ns = (int(time_ns[0]), int(time_ns[-1])) if len(time_ns) else (0, 0)
 
     def rows_at(self, tid: Array, time_ns: Array) -> Array:
-        """Return the position of the row that holds on each thread at each time, which may have a row for each thread."""
+        """Return the position of the row that holds on each thread at its time, or at each of its times."""
         rows = np.full(time_ns.shape, NONE)
         for key, asked in groups(tid).items():
             if key in self._threads:
@@ -122,7 +122,7 @@ def _marked(context: Context, process: int, mark: Mark) -> Array:
 
 
 def _first_offset(context: Context, process: RunProcess, facts: Facts, epoch_ns: int) -> int:
-    """Place a companion by the wall clock, which drifts over a long run, or better by the mark that both traces have."""
+    """Place a companion by the mark that both traces have, or else by the wall clock, which drifts."""
     by_wall_clock = (facts.epoch_ns or 0) - epoch_ns + process.recorded_from_ns
     own = context.value(f"SELECT min(time_ns) FROM {relation(facts, 'marks')} WHERE key = '{Mark.NAMED}'")
     theirs = _marked(context, process.process, Mark.NAMED)
@@ -168,7 +168,7 @@ def _slowed(context: Context, process: int, named: list[Stretch]) -> list[Stretc
 
 
 def _named_in_own_trace(context: Context, process: int) -> list[Stretch]:
-    """Return the stretches of a trace that PyTorch made of both the host and the GPU. One that was given up has no end."""
+    """Return the stretches in a trace that PyTorch made of host and GPU. One that was given up has no end."""
     starts = _marked(context, process, Mark.NAMED)
     stretches = _between(process, starts, _marked(context, process, Mark.UNNAMED))
     return list({each.end_ns: each for each in stretches if each.end_ns != LATEST_NS}.values())
@@ -183,8 +183,9 @@ def _sites_query(companions: list[Facts]) -> str:
         SELECT j.process, j.correlation_id, j.start_ns, (hash({number}, operator_call, call) >> 1)::BIGINT,
             if(blocks <> sum(grid_x) OVER (PARTITION BY operator_call, call), NULL, arguments), {columns}
         FROM (FROM _joined WHERE companion = {number}) j JOIN {relation(facts, "host_sites")} USING (position)
-            LEFT JOIN (SELECT process, correlation_id, start_ns, grid_x, if(in_graph, call_ns, 0) AS call FROM _activities) a
-                ON (a.process, a.correlation_id, a.start_ns) = (j.process, j.correlation_id, j.start_ns)
+            LEFT JOIN (
+                SELECT process, correlation_id, start_ns, grid_x, if(in_graph, call_ns, 0) AS call FROM _activities
+            ) a ON (a.process, a.correlation_id, a.start_ns) = (j.process, j.correlation_id, j.start_ns)
         WHERE coalesce(operator, modules, location, model_location) IS NOT NULL
         """
         for number, facts in enumerate(companions)

@@ -29,6 +29,7 @@ from kpipe.facts.schema import SHAPE_COLUMNS, SITE_COLUMNS
 LENT, LENT_WAITS = "_lent_activities", "_lent_waits"
 _SHAPE = f"(hash({', '.join(SHAPE_COLUMNS)}, transfer, bytes) >> 1)::BIGINT"
 _PLACE = f"(hash({', '.join(column for column in SITE_COLUMNS if column != 'arguments')}) >> 1)::BIGINT"
+_KEY = "process, correlation_id, start_ns"  # of a site
 _NEIGHBOURS = 4  # on each side of a launch. If all have the grids of the named ones, its shapes are the same
 _SAME_PROGRAM = 0.8  # of another run's launches must be of kernels that this run has
 # A library chooses among many kernels for these by the shapes, so each category counts as one kernel.
@@ -69,7 +70,7 @@ FIRST_LENDER = Table("_first_lender", FirstLender)
 
 @cache
 def _traits(name: str) -> tuple[int, int, bool, bool]:
-    """Return for a kernel's name, in any spelling: its number, its symbol, and whether it is a helper or a library's."""
+    """Return a kernel's number and symbol, and whether it is a helper or may have some. Any spelling will do."""
     name = kernel_names.demangle(name)
     family = _FAMILIES.get(labels.built_in_category(name))
     is_helper = name == "memset" or bool(kernel_roles.HELPER.search(name))
@@ -231,7 +232,7 @@ def _create_views(context: Context, others: Sequence[Facts], stretches: Sequence
             work, names, syncs, sites = (
                 relation(source, table) for table in ("activities", "names", "synchronisations", "sites")
             )
-        with_sites = f"LEFT JOIN (SELECT DISTINCT ON (process, correlation_id, start_ns) * FROM {sites}) USING (process, correlation_id, start_ns)"
+        with_sites = f"LEFT JOIN (SELECT DISTINCT ON ({_KEY}) * FROM {sites}) USING ({_KEY})"
         activities.append(
             f"SELECT {number} AS lender, a.position, a.call_ns, name, transfer, bytes, {', '.join(SHAPE_COLUMNS)},"
             f" operator_call, {', '.join(SITE_COLUMNS)} FROM {work} a LEFT JOIN {names} USING (kernel_id) {with_sites}"
@@ -280,8 +281,8 @@ def lend_names(context: Context) -> None:
     transfers = [name for (name,) in context.tuples("SELECT DISTINCT coalesce(transfer, '') FROM _activities")]
     names |= {-1 - number: name for number, name in enumerate(transfers)}
     ids, process, kernel, shape, call_ns, is_named = context.arrays(
-        f"SELECT activity_id, process, coalesce(kernel_id, -list_position({transfers}, coalesce(transfer, ''))), {_SHAPE},"
-        " coalesce(call_ns, start_ns), EXISTS (FROM _named_stretches n WHERE n.process = a.process"
+        f"SELECT activity_id, process, coalesce(kernel_id, -list_position({transfers}, coalesce(transfer, ''))),"
+        f" {_SHAPE}, coalesce(call_ns, start_ns), EXISTS (FROM _named_stretches n WHERE n.process = a.process"
         "   AND coalesce(capture_ns, if(in_graph, NULL, call_ns)) BETWEEN n.start_ns AND n.end_ns)"
         " FROM _activities a ORDER BY process, call_ns, activity_id"
     )

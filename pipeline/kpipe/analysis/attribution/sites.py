@@ -72,10 +72,7 @@ ACTIVITY_SITES = "_activity_sites"  # activity_id, site_id and operator_call, fo
 
 _COLUMNS = ", ".join(SITE_COLUMNS)
 _PLACE_COLUMNS = ["modules", "backward", "location", "model_location"]
-_OF_THE_PLACE = ", ".join(
-    f"if(coalesce(borrowed.modules, borrowed.location, borrowed.model_location) IS NULL, coalesce(own.{name}, borrowed.{name}), borrowed.{name}) AS {name}"
-    for name in _PLACE_COLUMNS
-)
+_OF_THE_PLACE = ", ".join(f"if(is_own_place, own.{name}, borrowed.{name}) AS {name}" for name in _PLACE_COLUMNS)
 _OF_THE_OPERATOR = ", ".join(
     f"if(is_own, own.{name}, coalesce(borrowed.{name}, own.{name})) AS {name}"
     for name in ["operator_call", *SITE_COLUMNS]
@@ -90,18 +87,23 @@ WITH own AS (
 ),
 borrowed AS (
     SELECT * EXCLUDE (has_same_shapes) REPLACE (if(has_same_shapes, arguments, NULL) AS arguments) FROM (
-        SELECT activity_id, _loans.operator_call, {_COLUMNS}, has_same_shapes FROM _loans JOIN {LENT} USING (lender, position)
+        SELECT activity_id, _loans.operator_call, {_COLUMNS}, has_same_shapes
+        FROM _loans JOIN {LENT} USING (lender, position)
     )
     UNION ALL BY NAME FROM _enclosed
 ),
 -- A launch's own operator outranks a lender's, unless it is the same one and only the lender has its shapes.
 paired AS (
     SELECT activity_id, own, borrowed,
-        own.operator IS NOT NULL AND (own.arguments IS NOT NULL OR own.operator IS DISTINCT FROM borrowed.operator) AS is_own
+        own.arguments IS NOT NULL OR (own.operator IS NOT NULL AND own.operator IS DISTINCT FROM borrowed.operator)
+            AS is_own,
+        own.activity_id IS NOT NULL AND coalesce(borrowed.modules, borrowed.location, borrowed.model_location) IS NULL
+            AS is_own_place
     FROM own FULL JOIN borrowed USING (activity_id)
 )
 SELECT *, (hash(process, gpu, text, {_COLUMNS}) >> 1)::BIGINT AS site_id FROM (
-    SELECT activity_id, process, gpu, {_OF_THE_OPERATOR}, {_OF_THE_PLACE} FROM paired JOIN _activities USING (activity_id)
+    SELECT activity_id, process, gpu, {_OF_THE_OPERATOR}, {_OF_THE_PLACE}
+    FROM paired JOIN _activities USING (activity_id)
     UNION ALL BY NAME
     SELECT activity_id, a.process, gpu, -1 - (hash(range_id, if(in_graph, call_ns, 0)) >> 1)::BIGINT AS operator_call,
         regexp_replace(name, ', (op_id|seq|stashed seq) ?= ?-?\d+|, input_op_ids = .*', '', 'g') AS text

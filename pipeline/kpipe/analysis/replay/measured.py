@@ -1,4 +1,4 @@
-"""Takes a step's time from steps that the hook timed with no profiler, if they are the same steps, and the peak of memory."""
+"""Takes the hook's figures: the peak of memory, and the time of steps with no profiler if they are the trace's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

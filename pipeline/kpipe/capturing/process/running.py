@@ -34,7 +34,7 @@ def stdin_has_data() -> bool:
 
 
 class Guard:
-    """A process that ends those with this token once it is closed, or once kpipe is killed. cleanup.py is its program."""
+    """Runs cleanup.py, which ends the processes with this token once it is closed, or once kpipe is killed."""
 
     def __init__(self, token: str, *nsys_arguments: str | Path) -> None:
         self.environment = os.environ | {cleanup.VARIABLE: token}  # for the processes to guard

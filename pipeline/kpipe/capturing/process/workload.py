@@ -20,6 +20,13 @@ _TO_SAVE_S = 60  # that a workload gets when kpipe itself ends it
 _SHIM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("shim.py"))]
 
 
+def _umask() -> int:
+    """Return this process's umask, which can be read only by setting it."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
+
+
 class Workload:
     """One start of the workload, after the words in `prefix`. What those programs print goes to `log`.
 
@@ -42,7 +49,7 @@ class Workload:
                 for descriptor in passed:
                     os.set_inheritable(descriptor, True)
                 self.process = subprocess.Popen(
-                    [*prefix, *_SHIM, *map(str, passed), *command],
+                    [*prefix, *_SHIM, *map(str, passed), str(_umask()), *command],
                     stdin=None if own_streams else subprocess.DEVNULL,
                     stdout=out,
                     stderr=out,

@@ -53,13 +53,11 @@ class RemoteRecorder:
             progress.say(self._files.notice)
         with tempfile.TemporaryFile() as work:
             bundle.pack(self._files.sent, work)
-            packed = bundle.pack_kpipe()
+            packed, count = bundle.pack_kpipe(), units.count(len(self._files.sent), "file")
             reading, writing = stack.enter_context(
                 transport.start_python(self._address, ["-c", _BOOTSTRAP, str(len(packed))])
             )
-            progress.say(
-                f"sending {units.count(len(self._files.sent), 'file')} ({units.scaled(work.tell(), 'B')}) to {self._address}"
-            )
+            progress.say(f"sending {count} ({units.scaled(work.tell(), 'B')}) to {self._address}")
             self._home = self._start_server(packed, reading, writing)
             self._channel = Channel(reading, writing)
             work.seek(0)

@@ -70,8 +70,12 @@ def _collect(action: Collect, program: Program) -> Iterator[None]:
         # Counting the steps would slow them, so the capture is left to wait by the clock.
         program.wait_s = min(max(action.most_s, _FEWEST_STEPS * program.last_step_s), 3 * _LONGEST_WAIT_S)
         return
-    steps, total_s, longest_s = 0, 0.0, 0.0  # the longest step does not count, as it may have compiled
-    while not _is_enough(action, steps, total_s - longest_s, program.boundaries.expects_training):
+    steps, total_s, longest_s = 0, 0.0, 0.0
+    while True:
+        # The longest step may have compiled, so it counts as a usual one.
+        seconds = (total_s - longest_s) * steps / max(1, steps - 1)
+        if _is_enough(action, steps, seconds, program.boundaries.expects_training):
+            break
         yield
         steps, total_s, longest_s = steps + 1, total_s + program.last_step_s, max(longest_s, program.last_step_s)
     if not watching.IS_FREE:

@@ -6,6 +6,8 @@ import json
 import os
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -16,6 +18,7 @@ open_range = torch.autograd._record_function_with_args_enter
 close_range = torch.autograd._record_function_with_args_exit
 _FIRST_CUDA_WITH_SAFE_TEARDOWN = 12, 6
 _TEARDOWN_S = 0.2
+_ERRORS_ONLY = "3"
 
 
 def mark(name: str) -> None:
@@ -37,6 +40,18 @@ def can_tear_down() -> bool:
     return version >= _FIRST_CUDA_WITH_SAFE_TEARDOWN and os.environ.get("TEARDOWN_CUPTI", "1") == "1"
 
 
+@contextmanager
+def _by_default(variable: str, value: str) -> Iterator[None]:
+    """Set an environment variable for the block, unless the user has."""
+    is_users = variable in os.environ
+    os.environ.setdefault(variable, value)
+    try:
+        yield
+    finally:
+        if not is_users:
+            del os.environ[variable]
+
+
 class Profiler:
     """A running profiler. For the host alone it leaves CUPTI to nsys."""
 
@@ -46,7 +61,8 @@ class Profiler:
         if self._with_kernels:
             activities.append(torch.profiler.ProfilerActivity.CUDA)
             torch.cuda.synchronize()  # so that the trace has no kernels whose calls it missed
-        with warnings.catch_warnings():
+        # Under nsys the profiler would print that CUPTI is taken, although it does not need it.
+        with warnings.catch_warnings(), _by_default("KINETO_LOG_LEVEL", _ERRORS_ONLY):
             warnings.simplefilter("ignore")  # they are about schedules, and none of the user's business
             self._profiler = torch.profiler.profile(activities=activities, record_shapes=True)
             self._profiler.start()
@@ -60,14 +76,11 @@ class Profiler:
         if not (tear_down and self._with_kernels and can_tear_down()):
             self._profiler.stop()
             return
-        was_set = "TEARDOWN_CUPTI" in os.environ
-        os.environ["TEARDOWN_CUPTI"] = "1"
-        self._profiler.stop()
-        for _ in range(2):  # a thread of the profiler's gets ready, and then acts in the next call of CUDA
-            time.sleep(_TEARDOWN_S)
-            torch.cuda.synchronize()
-        if not was_set:
-            del os.environ["TEARDOWN_CUPTI"]
+        with _by_default("TEARDOWN_CUPTI", "1"):
+            self._profiler.stop()
+            for _ in range(2):  # a thread of the profiler's gets ready, and then acts in the next call of CUDA
+                time.sleep(_TEARDOWN_S)
+                torch.cuda.synchronize()
 
     def save(self) -> None:
         """Write the trace. Its file appears only when it is whole."""

@@ -38,7 +38,7 @@ class Program:
         self._last_boundary_at = 0.0
         self._script: Generator[None, None, None] | None = None
         self._pid: int | None = None  # of the process that has used the GPU
-        self._is_in_graph_window = self._is_over = False
+        self._is_in_graph_window = self._is_over = self._has_exited = False
         self._wants_tracer = plan.traces_gpu
         self._steps = 0  # that the present sign has marked
 
@@ -195,7 +195,8 @@ class Program:
             self.tracer = None
 
     def _at_exit(self) -> None:
-        if self._pid == os.getpid():
+        if self._pid == os.getpid() and not self._has_exited:
+            self._has_exited = True
             self.peak.note(is_final=True)
             self.stop_watching()
             self.save_trace()

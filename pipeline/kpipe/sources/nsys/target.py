@@ -110,6 +110,8 @@ def report_warnings(export: Export, builder: FactsBuilder, working: Sequence[int
         if str(text).startswith("Error when processing events"):
             if not _has_all_events(export):
                 builder.report("events_lost")
+        elif str(text).startswith("Not all CUDA events") and _has_all_events(export):
+            continue  # nsys says so whenever a trace is closed before the program ends
         elif not from_helper and not _HARMLESS.search(str(text)):
             message = " ".join(str(text).split())[:_LONGEST_WARNING]
             messages.setdefault(re.sub(r"\d+", "", message), message)

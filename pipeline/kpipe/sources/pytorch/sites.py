@@ -112,7 +112,7 @@ def _module_chains(connection: Connection, modules: _Spans) -> pa.Array:
 
 
 def find(connection: Connection, moments: str) -> None:
-    """Make the table call_sites: for the position of each of CALLS or EDGES, its operator's span, modules and places."""
+    """Make the table call_sites: for each of CALLS or EDGES, its operator's span, its modules and its places."""
     calls, threads, times = _arrays(connection, moments)
     operator = _Spans(connection, "kind = 'operator'", threads, times).found
     backward = _Spans(connection, _BACKWARD, threads, times).found
