@@ -1,9 +1,11 @@
 import functools
+import os
 
 import pytest
 from hypothesis import settings
 
 import stand_ins
+from kpipe.core import credentials
 from kpipe.core.errors import KpipeError
 from kpipe.gpu import driver
 from support import FIXTURES, analyze
@@ -26,6 +28,9 @@ def _no_user_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for variable in "XDG_CONFIG_HOME", "XDG_STATE_HOME":
             patch.setenv(variable, str(tmp_path_factory.mktemp("home")))
+        for name, text in list(os.environ.items()):  # with a credential about, a capture keeps no report of nsys
+            if credentials.in_environment({name: text}):
+                patch.delenv(name)
         yield
 
 

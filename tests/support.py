@@ -12,7 +12,7 @@ import pytest
 
 import kpipe
 from kpipe.core import database
-from kpipe.launchers import tools
+from kpipe.launchers import sandbox, tools
 from kpipe.store.query import querying
 from kpipe.store.run import Run
 
@@ -40,6 +40,12 @@ def needs_package(name):
 
 needs_nsys = needs(tools.installed("nsys"), "nsys")
 needs_ncu = needs(tools.installed("ncu"), "ncu")
+PYTORCH = Path(os.environ.get("KPIPE_TEST_PYTORCH", ROOT / ".pytorch" / "bin" / "python"))
+needs_pytorch = needs(PYTORCH.exists(), "a Python with PyTorch (KPIPE_TEST_PYTORCH)")
+needs_sandbox = needs(sys.platform == "linux" and not sandbox.obstacle(), "a system that allows namespaces")
+# These limits hold only inside the namespace that is made for the command.
+_FORBID = 'echo 0 > /proc/sys/user/max_user_namespaces; echo 0 > /proc/sys/user/max_mnt_namespaces; exec "$@"'
+WITHOUT_NAMESPACES = ["unshare", "--user", "--map-root-user", "sh", "-ec", _FORBID, "-"]
 needs_reference = pytest.mark.skipif(not RECORDINGS.exists(), reason="the reference recordings are not here")
 
 

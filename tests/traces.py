@@ -50,10 +50,10 @@ class Trace:
         self.rows["CUPTI_ACTIVITY_KIND_RUNTIME"].append((start, end, pid << 24 | tid, correlation, self._string(name)))
         return correlation
 
-    def _activity(self, api, start, duration, call=None, pid=1, tid=1, stream=7, device=0):
+    def _activity(self, api, start, duration, call=None, call_ns=0, pid=1, tid=1, stream=7, device=0):
         call = start if call is None else call
         self.end = max(self.end, start + duration)
-        return start, start + duration, device, stream, self.call(api, call, call, pid, tid), pid << 24
+        return start, start + duration, device, stream, self.call(api, call, call + call_ns, pid, tid), pid << 24
 
     def kernel(self, name, start, duration, grid=1000, **where):
         """`call` is when it was launched; by default, as it starts."""
@@ -77,6 +77,9 @@ class Trace:
         self._nvtx(60 if start_end else 59, name, start, end, domain, pid, tid)
         for key, amount in (amounts | ({f"dtype={dtype}": None} if dtype else {})).items():
             self._nvtx(34, key, start, None, "kpipe", pid, tid, amount)
+
+    def mark(self, name, time, pid=1, tid=1):
+        self._nvtx(34, name, time, None, None, pid, tid)
 
     def write(self, path="trace.sqlite", *statements):
         """`statements` then change the export."""

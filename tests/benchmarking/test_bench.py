@@ -10,7 +10,7 @@ import pytest
 import kpipe
 import stand_ins
 from kpipe.benchmarking.cases import expand
-from support import cli, findings, mapping, needs_nsys, rows, value, wait_until
+from support import cli, findings, mapping, needs_nsys, needs_sandbox, rows, value, wait_until
 
 BENCH = [
     sys.executable,
@@ -103,6 +103,7 @@ def test_after_a_kill_the_next_command_says_how_to_restore(nvml):
 
 
 @needs_nsys
+@needs_sandbox
 def test_a_capture_at_each_limit(nvml):
     show = ["--", "sh", "-c", 'cat "$STAND_IN/limit1"; echo']
     printed = cli("capture", "--no-counters", "--gpus=1", "-o", "run", "--power-limits", "600", "300", *show).stdout

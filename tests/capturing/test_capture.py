@@ -93,7 +93,9 @@ def test_a_capture_range_that_never_begins_is_an_error():
 
 
 def test_duration_does_not_end_the_workload():
-    assert "the end" in cli(*QUICK, "--duration=3", *python(STEPS + "time.sleep(6); print('the end')")).stdout
+    program = STEPS + "time.sleep(6)\nwith kpipe.annotate('late'): os.system('/bin/echo the end')"
+    assert "the end" in cli(*QUICK, "--duration=3", *python(program)).stdout
+    assert mapping("run", INSTANCES) == {"step": 20}
     assert kpipe.open("run").manifest["status"] == "complete"
 
 

@@ -46,7 +46,7 @@ def test_doctor_finds_trace_and_power(checkup):
 
 def test_transformer_fills_every_table_from_a_short_ncu_pass(counters):
     pytest.importorskip("torch")
-    run = capture("--range", "step", "--", *TRANSFORMER)
+    run = capture("--counters", "--no-replay", "--whole", "--range", "step", "--", *TRANSFORMER)
     step = row(run, "FROM phases WHERE path = 'step'")
     profiles, ncu_s = value(run, "SELECT count(*) FROM profiles"), run.manifest["passes"][1]["seconds"]
     share = value(run, "SELECT counter_share FROM summary")
@@ -121,7 +121,7 @@ def test_busy_counters_still_give_timings_and_energy(counters, tmp_path):
     with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         if not any("holding" in line for line in holder.stdout):
             pytest.skip("nsys cannot sample GPU metrics here")
-        run = capture("--shapes", "--causal", "--", *TRANSFORMER, "--steps=30")
+        run = capture("--counters", "--shapes", "--causal", "--", *TRANSFORMER, "--steps=30")
         holder.communicate("\n")
     assert "dcgmi profile --pause" in findings(run)["counters_busy"]
     assert value(run, "SELECT energy_j FROM summary") > 0

@@ -12,7 +12,7 @@ import pytest
 import kpipe
 from kpipe.launchers import ncu, ranks
 from stand_ins import Nsight
-from support import FIXTURES, KPIPE, cli, findings, mapping, needs_nsys, needs_program
+from support import FIXTURES, KPIPE, cli, findings, mapping, needs_nsys, needs_program, needs_sandbox
 from traces import MS, S, Trace, ncu_csv
 
 MPI_PROGRAM = """
@@ -67,6 +67,7 @@ os.wait()
 """
 
 
+@needs_sandbox
 @pytest.mark.parametrize("launcher", [[], ["sh", "-c", '"$@"; true', "-"]], ids=["alone", "under a launcher"])
 def test_ncu_is_attached_only_to_a_process_that_forks(monkeypatch, launcher):
     trace = Trace()
@@ -74,9 +75,10 @@ def test_ncu_is_attached_only_to_a_process_that_forks(monkeypatch, launcher):
     tools = Nsight(monkeypatch, trace.write(), ncu_csv([("k", MS, 2, 1)]))
     cli("capture", "--no-power", "--no-report", "--", *launcher, sys.executable, "-c", FORKS, tools.folder / "trace")
     assert tools.ncu_option("--target-processes") == "application-only"
-    assert "sh" not in json.loads((tools.folder / "ncu.json").read_text())
+    assert "sh" not in tools.ncu_arguments()
 
 
+@needs_sandbox
 def test_a_budget_goes_to_the_largest_kernels_and_one_too_small_is_not_spent(monkeypatch):
     trace, now = Trace(), 10 * S
     for size in [*range(1, 31)] * 5:
@@ -102,11 +104,12 @@ def test_annotate_records_where_the_nvtx_package_turns_itself_off():
     assert said == [b"False\n", b"True\n"]
 
 
+@needs_sandbox
 def test_an_old_ncu_finds_a_range_by_position(monkeypatch):
     tools = Nsight(monkeypatch, FIXTURES / "train.sqlite.gz", FIXTURES / "train.csv.gz")
     monkeypatch.setattr(ncu, "sees_ranges_across_threads", lambda _: False)
     kpipe.capture(["true"], ranges="backward", power=False, report=False)
-    assert "--nvtx-include" not in (tools.folder / "ncu.json").read_text()
+    assert "--nvtx-include" not in tools.ncu_arguments()
     assert "Backward" in tools.ncu_option("--kernel-id")
 
 

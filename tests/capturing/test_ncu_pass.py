@@ -13,9 +13,10 @@ import kpipe
 from kpipe.analysis.attribution.kernel_patterns import choose_kernels
 from kpipe.launchers import ncu_watch
 from stand_ins import Nsight
-from support import FIXTURES, analyze, cli, findings, rows, value
+from support import FIXTURES, analyze, cli, findings, needs_sandbox, rows, value
 from traces import MS, Trace, ncu_csv
 
+pytestmark = needs_sandbox
 CAPTURE = ["capture", "--no-power", "--no-report", "-o", "run"]
 TRAIN, KNOWN = FIXTURES / "train.sqlite.gz", FIXTURES / "known_basic.sqlite.gz"
 
@@ -34,7 +35,7 @@ def selected(tools, names):
 def test_few_launches_cover_a_training_step(monkeypatch):
     tools = Nsight(monkeypatch, TRAIN, FIXTURES / "train.csv.gz")
     said = cli(*CAPTURE, "--", "true", input="data").stderr
-    assert "again, under ncu" in said
+    assert "again in a sandbox, under ncu" in said
     assert "from a repeating step of 303" in said
     assert tools.ncu_option("--clock-control") == "none"
     assert "stdin_not_replayed" in findings("run")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -31,6 +32,8 @@ sys.path.append({packages!r})
 import nvtx
 with nvtx.annotate("step"):
     print(json.dumps([sys.argv[1:], sorted(os.listdir()), sys.stdin.read()]), flush=True)
+if "save" in sys.argv:
+    open("last.pt", "w").write("weights")
 time.sleep(120 * ("wait" in sys.argv))
 sys.exit(3 * ("fail" in sys.argv))
 """
@@ -97,6 +100,25 @@ def test_the_folder_goes_there_and_the_run_comes_back(capture):
     assert mapping("run", "SELECT path, instances FROM phases") == {"step": 1}
     assert Path("run/raw/trace.nsys-rep").exists()
     assert not Path("it is built").exists()
+
+
+def test_credentials_stay_at_home_unless_they_are_named(capture):
+    for name in ".env", ".netrc", ".ssh/config", ".aws/credentials", "needed.pem":
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("planted")
+    listed = cli(*capture("--dry-run")).stdout
+    assert "#   'work load.py'" in listed and "#   .env" not in listed
+    result = cli(*capture("--no-counters", "--send", "needed.pem"))
+    assert json.loads(result.stdout.splitlines()[0])[1] == ["needed.pem", "work load.py"]
+    assert all(".aws/, .env, .netrc, .ssh/" in said for said in (listed, result.stderr))
+
+
+def test_what_the_workload_wrote_there_is_kept(capture):
+    cli(*capture("--no-counters"), "save")
+    folder = Path(re.search(r"kept as (\S+) on", findings("run")["files_left_there"])[1])
+    assert (folder / "last.pt").read_text() == "weights"
+    assert [path.name for path in folder.parent.iterdir()] == ["work"]
+    shutil.rmtree(folder.parent)
 
 
 def test_failures_there_are_reported_here(capture):

@@ -8,8 +8,11 @@ import pytest
 from released.surface import surface
 
 SNAPSHOTS = sorted(Path(__file__).parent.glob("*.json"))
-# With no budget given, the ncu pass now also gets the time that the workload takes to start.
+# With no budget given, the ncu pass also gets the time that the workload takes to start. CHANGELOG.md has the other.
 WIDENED = [
+    "/python/capture/parameters/counters/default was 'True' and is 'None'",
+    "/commands/capture/--counters/default was 'True' and is 'None'",
+    "/commands/capture/--no-counters/default was 'True' and is 'None'",
     "/python/capture/parameters/counter_budget/default was '120.0' and is 'None'",
     "/commands/capture/--counter-budget/default was '120' and is 'None'",
 ]
@@ -31,7 +34,7 @@ def losses(then, now, place=""):
 
 @pytest.mark.parametrize("snapshot", SNAPSHOTS, ids=lambda path: path.stem)
 def test_nothing_released_is_gone_or_changed(snapshot):
-    assert losses(json.loads(snapshot.read_text()), surface()) == WIDENED
+    assert sorted(losses(json.loads(snapshot.read_text()), surface())) == sorted(WIDENED)
 
 
 def test_the_comparison_allows_only_growth():

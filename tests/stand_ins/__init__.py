@@ -60,7 +60,10 @@ class Nsight:
             (self.folder / tool).chmod(0o755)
             monkeypatch.setenv(f"KPIPE_{tool.upper()}", str(self.folder / tool))
 
+    def ncu_arguments(self):
+        """As the test's one ncu pass got them."""
+        (log,) = Path().rglob("raw/ncu.log")
+        return json.loads(log.read_text().partition("Arguments")[2].partition("\n")[0])
+
     def ncu_option(self, flag):
-        """As the ncu pass of the capture in `run` got it."""
-        arguments = json.loads(Path("run/raw/ncu.log").read_text().partition("Arguments")[2].partition("\n")[0])
-        return arguments[arguments.index(flag) + 1]
+        return self.ncu_arguments()[self.ncu_arguments().index(flag) + 1]

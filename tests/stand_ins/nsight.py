@@ -1,5 +1,6 @@
 """nsys and ncu for a machine with no GPU: `nsight.py TOOL FOLDER ARGUMENTS…`. What they "record" lies in FOLDER."""
 
+import gzip
 import json
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ elif tool == "nsys" and arguments[0] == "profile":
     subprocess.run(arguments[next(n for n, word in enumerate(arguments) if n and word[0] != "-") :], close_fds=False)
     shutil.copyfile(folder / "trace", f"{output}.sqlite")
     print((folder / "nsys.log").read_text() if (folder / "nsys.log").exists() else "Generated:")
+elif arguments[0] == "--import":
+    sys.stdout.write(gzip.decompress(Path(arguments[1]).read_bytes()).decode())
 elif (folder / "ncu.log").exists():
     print((folder / "ncu.log").read_text())
 elif "kpipe.kernels.probe" in arguments:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import polars
 import pytest
 
 import kpipe
-from support import FIXTURES, analyze, cli, findings, mapping, value
+from support import FIXTURES, KPIPE, analyze, cli, findings, mapping, value
 from traces import MS, Trace
 
 KERNELS = "SELECT name, launches FROM kernels"
@@ -30,6 +31,29 @@ def test_recording_again_over_an_input_leaves_the_run_as_it_was():
     assert mapping(run, KERNELS) == {"first": 3}
     assert "input_changed" in findings(run)
     assert mapping(analyze("run", "trace.sqlite"), KERNELS) == {"second": 400}
+
+
+@pytest.mark.parametrize("fate", ["deleted", "written over"])
+def test_a_run_with_the_only_copy_of_its_input_is_not_replaced(fate):
+    analyze(program("first", "a.sqlite"))
+    Path("a.sqlite").unlink() if fate == "deleted" else program("third", "a.sqlite", launches=400)
+    assert "only copy" in cli("analyze", program("second", "b.sqlite"), "-o", "run", status=1).stderr
+    assert mapping(analyze("run"), KERNELS) == {"first": 3}
+
+
+def test_a_run_whose_input_is_still_there_is_replaced():
+    analyze(program("first", "a.sqlite"))
+    assert mapping(analyze(program("second", "b.sqlite")), KERNELS) == {"second": 3}
+
+
+def test_two_analyses_of_one_run_at_once_each_show_their_own_figures():
+    opened = analyze(FIXTURES / "train.sqlite.gz")
+    commands = [[*KPIPE, "analyze", "run", "--items", items] for items in ("7", "123456")]
+    both = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    first, second = (each.communicate()[0] for each in both)
+    assert [each.returncode for each in both] == [0, 0]
+    assert "7 items a step" in first and "123,456 items a step" in second
+    assert value(opened, "SELECT count(*) FROM costs WHERE amount = 'million_items'") == 1
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,8 @@ def build(
             and is_again
             and (resources.is_postscript or repricing.is_enough(run, current, built["inputs"], options))
         ):
-            seconds = repricing.rebuild(run, staging / "tables", options, inputs, findings)
+            added = findings if resources.is_postscript else []
+            seconds = repricing.rebuild(run, staging / "tables", options, inputs, added)
             gpus = repricing.gpus_of(run)
         else:
             whole = running.Task(staging.absolute() / "scratch", options, resources.memory_limit, inputs, findings)

@@ -33,7 +33,8 @@ WITH latest AS (
     WHERE coalesce(g.host = p.host, true) GROUP BY gpu
 )
 SELECT s.* EXCLUDE (items_per_s, energy_per_item_j)
-    REPLACE (coalesce(bytes, peak_memory_bytes) AS peak_memory_bytes, coalesce(is_final, peak_is_final) AS peak_is_final)
+    REPLACE (coalesce(bytes, peak_memory_bytes) AS peak_memory_bytes,
+        coalesce(is_final, peak_is_final) AS peak_is_final)
 FROM {summary} s LEFT JOIN latest USING (gpu)
 """
 
@@ -74,7 +75,7 @@ def _create_figures(connection: database.Connection, run: Path, inputs: Sequence
 def rebuild(
     run: Path, tables: Path, options: Options, inputs: Sequence[Facts], findings: Sequence[Finding]
 ) -> dict[str, float]:
-    """Write the three tables that can change into the folder `tables`, and return the seconds that each took."""
+    """Write the tables that change into the folder `tables`, with these findings added. Return each one's seconds."""
     seconds = {}
     with database.connect() as connection:
         connection.execute(catalogue.macros())
@@ -83,7 +84,7 @@ def rebuild(
         _create_figures(connection, run, inputs)
         connection.register("added", pa.Table.from_pylist(list(map(vars, findings)), sql_nodes.FINDINGS.schema))
         connection.execute(f"CREATE VIEW _findings AS FROM {database.parquet(_file(run, 'findings'))} UNION FROM added")
-        for name in "summary", "costs", "findings":
+        for name in ["summary", "costs"] + ["findings"] * bool(findings):
             began = time.perf_counter()
             sql_nodes.write_public(catalogue.tables()[name], tables, context)
             seconds[f"table {name}"] = round(time.perf_counter() - began, 3)

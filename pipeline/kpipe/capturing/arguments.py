@@ -53,17 +53,18 @@ def _counters(given: CaptureArguments, required: list[str]) -> bool | None:
     return True if is_implied and given.get("counters") is None else given.get("counters")
 
 
-def _replay(given: CaptureArguments) -> bool | None:
-    """Say whether there is an energy replay, or return None if the trace is to decide.
+def _restarts_pytorch(given: CaptureArguments) -> bool:
+    """Say whether a PyTorch workload may start again. --no-counters by itself asks for a single start."""
+    operators = given.get("operators")
+    return bool(given.get("replay") or given.get("counters") is not False) if operators is None else operators
 
-    --no-counters by itself asks for a single start of the workload.
-    """
-    operators, replay, power = given.get("operators"), given.get("replay"), given.get("power", True)
-    if operators is False or not power:
-        if replay:
-            raise KpipeError(f"--replay contradicts --no-{'operators' if power else 'power'}")
-        return False
-    return False if replay is None and operators is None and given.get("counters") is False else replay
+
+def _replay(given: CaptureArguments) -> bool | None:
+    """Say whether there is an energy replay, or return None if the trace is to decide."""
+    replay, power = given.get("replay"), given.get("power", True)
+    if replay and (given.get("operators") is False or not power):
+        raise KpipeError(f"--replay contradicts --no-{'operators' if power else 'power'}")
+    return replay if power and _restarts_pytorch(given) else False
 
 
 def settings(
@@ -88,6 +89,7 @@ def settings(
         report=given.get("report", True),
         with_counters=_counters(given, required),
         with_operators=given.get("operators") is not False,
+        may_name_again=_restarts_pytorch(given),
         with_replay=_replay(given),
         with_power=given.get("power", True),
         require=required,

@@ -66,8 +66,8 @@ def _wants_replay(planning: Planning, traits: Row) -> bool:
 def _wants_names(planning: Planning, traits: Row) -> bool:
     """A second start would meet what kept the first from naming, unless that was the trace or how Python started."""
     settings = planning.settings
-    can_do_better = settings.is_bounded or settings.shapes or (planning.hints.unhooked_sites and not settings.in_place)
-    return bool(can_do_better) and not traits["has_names"]
+    can_do_better = not settings.names_real_run or (planning.hints.unhooked_sites and not settings.in_place)
+    return settings.may_name_again and bool(can_do_better) and not traits["has_names"]
 
 
 def is_wanted(planning: Planning) -> bool:
@@ -77,7 +77,7 @@ def is_wanted(planning: Planning) -> bool:
         return False
     has_reason = any(each["code"].startswith("hook_") for each in planning.run.manifest["findings"])
     if not traits["has_names"] and not (_wants_names(planning, traits) and traits["has_steps"]):
-        if not has_reason:
+        if settings.names_real_run and not has_reason:
             planning.result.report("operators_need_steps")
         return False
     if not traits["has_steps"]:

@@ -29,7 +29,7 @@ _ARGUMENTS = "META_DATA_CAPTURE", "value", "name LIKE '%ARGUMENT%' OR name LIKE 
 def _cells(connection: sqlite3.Connection, table: str, column: str, condition: str) -> list[tuple[int, str]]:
     try:
         rows = connection.execute(f'SELECT rowid, CAST("{column}" AS BLOB) FROM "{table}" WHERE {condition}').fetchall()
-    except sqlite3.OperationalError:  # any table may be absent
+    except sqlite3.DatabaseError:  # any table may be absent, and reading the trace reports any damage
         return []
     return [(row, os.fsdecode(value)) for row, value in rows if value]
 
@@ -114,7 +114,10 @@ def clean_trace(tool: Tool, stem: Path, known: set[str]) -> bool:
     with closing(sqlite3.connect(made)) as connection:
         values = known | _credentials_in(connection)
     if values:
-        _scrub_export(made, values)
+        try:
+            _scrub_export(made, values)
+        except sqlite3.Error:  # such as a full disk
+            overwrite(made, values)
         made.replace(export)
         report.unlink(missing_ok=True)
     return bool(values)

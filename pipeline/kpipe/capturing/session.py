@@ -214,16 +214,16 @@ class Session:
         return 1 if "counters" in self.settings.require and not has_counters else 0
 
     def _record(self) -> Result:
-        self._keep(self._recorder.run(PASSES[0].name, {}))
-        own_status = self.manifest["exit_status"]
-        is_analysed_here = False
+        own_status, is_analysed_here = 0, False
         try:
+            self._keep(self._recorder.run(PASSES[0].name, {}))
+            own_status = self.manifest["exit_status"]
             if not self.rank or self._merge_ranks(self.rank):
                 self._answer_early()
                 is_analysed_here = True
         except Exception as error:
             if self._recorder.is_running():
-                progress.say(f"the analysis failed, and the workload runs on: {error}")
+                progress.say(f"the capture has failed, and the workload runs on: {error}")
             raise
         finally:  # whatever went wrong here must not end the workload
             own_status = self._finish_real_run(is_analysed_here) or own_status

@@ -22,6 +22,7 @@ class Settings:
     report: bool
     with_counters: bool | None
     with_operators: bool
+    may_name_again: bool  # whether a second start may record the names that the real run could not
     with_replay: bool | None
     with_power: bool
     require: list[str]
@@ -68,6 +69,11 @@ class Settings:
     def is_bounded(self) -> bool:
         """Whether the user has said which part of the program nsys records."""
         return self.bounds != nsys.Bounds() or nsys.has_own_bounds(self.nsys_args)
+
+    @property
+    def names_real_run(self) -> bool:
+        """Whether the real run records names. That would spoil a bounded trace, and clash with --shapes."""
+        return self.with_operators and not self.is_bounded and not self.shapes
 
 
 @dataclass

@@ -78,7 +78,8 @@ def in_command(words: Sequence[str]) -> set[str]:
     found = set().union(*map(in_text, words))
     for previous, word in zip(["", *words], words, strict=False):
         name, _, value = word.partition("=")
-        if re.fullmatch(r"[\w.+-]+", name) and _is_credential(name, value):
+        is_script = re.fullmatch(r"-\w*c", previous)  # there a value ends at the next space
+        if not is_script and re.fullmatch(r"[\w.+-]+", name) and _is_credential(name, value):
             found.add(value)
         if re.fullmatch(r"-[\w.-]+", previous) and not word.startswith("--") and _is_credential(previous, word):
             found.add(word)

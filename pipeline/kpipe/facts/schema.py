@@ -171,7 +171,7 @@ TABLES = {
         ],
     ),
     "marks": FactTable(
-        "One row per amount that kpipe.annotate declared for the range that was open on its thread, and per mark of the hook.",
+        "One row per amount that kpipe.annotate declared for its thread's open range, and per mark of the hook.",
         [
             _PROCESS,
             _THREAD,

@@ -96,8 +96,6 @@ def command(nsys: Tool, output: Path, session: str, bounds: Bounds, shapes: bool
         settings["--nvtx-capture"] = bounds.capture_range.replace("@", "\\@") + "@*"  # in any domain
     if bounds.delay_s:
         settings["--delay"] = str(bounds.delay_s)
-    if bounds.duration_s:
-        settings["--duration"] = str(bounds.duration_s)
     needed = (settings.keys() - _OPTIONAL) | {flag for flag in own if flag.startswith("--")}
     missing = needed - supported
     if supported and missing:

@@ -107,11 +107,17 @@ class _Lender:
 
     def __init__(self, context: Context, number: int) -> None:
         self.number = number
-        self.position, name, shape, self.place, self.arguments, self.call, self.modules, self.backward = context.arrays(
+        self.position, name, shape, self.place, self.arguments, call, self.modules, self.backward = context.arrays(
             f"SELECT position, coalesce(name, transfer, ''), {_SHAPE}, {_PLACE}, (hash(arguments) >> 1)::BIGINT,"
             " coalesce(operator_call, -1 - position), coalesce(modules, '[]'), backward IS TRUE"
             f" FROM {LENT} WHERE lender = {number} ORDER BY call_ns, position"
         )
+        _, first, inverse = np.unique(call, return_index=True, return_inverse=True)
+        self.into_call = np.arange(len(call)) - first[inverse]
+        # A call is known by its place, and by how many calls from that place came just before it.
+        calls_before = np.cumsum(self.into_call == 0)
+        is_new_place = np.diff(self.place, prepend=0) != 0
+        self.call = self.place + calls_before - np.maximum.accumulate(np.where(is_new_place, calls_before, 0))
         names, which = np.unique(name, return_inverse=True)
         self.launches = _Launches.of(names.tolist(), which, shape)
 
@@ -180,7 +186,8 @@ class _Borrower:
         """Return the columns of the loans from one lender."""
         own = np.flatnonzero((self._lender == lender.number) & (self._found != NONE))
         found, is_helper = self._found[own], self._launches.is_helper[own]
-        step = np.diff(found, prepend=0)
+        # The launches of one call may have been found in different passes of the lender.
+        step = np.diff(lender.into_call[found], prepend=0)
         goes_on = (lender.call[found] == lender.call[np.roll(found, 1)]) & (np.diff(own, prepend=-2) == 1)
         goes_on &= (step > 0) | ((step == 0) & (is_helper | np.roll(is_helper, 1)))
         firsts, call = np.flatnonzero(~goes_on), np.cumsum(~goes_on) - 1

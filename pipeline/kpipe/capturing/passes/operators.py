@@ -66,7 +66,7 @@ class Operators(Pass):
         return not self.machine.rank
 
     def commands(self) -> list[str]:
-        if not self.settings.with_operators or (self.settings.with_replay is False and not self.settings.is_bounded):
+        if not self.settings.may_name_again or (self.settings.with_replay is False and self.settings.names_real_run):
             return []
         purpose = "its modules and lines" if self.settings.with_replay is False else "its operators' joules"
         return [f"# A PyTorch workload may then start again for a few steps, for {purpose}."]

@@ -1,5 +1,6 @@
 """The first pass: the workload's one real run, under nsys or PyTorch's profiler, with the power logger beside it."""
 
+import math
 import shlex
 import signal
 import threading
@@ -42,6 +43,7 @@ class Trace(Pass):
         self._log = machine.raw / f"nsys{self._suffix}.log"
         self._power = Power(machine)
         self._workload: Workload
+        self._has_started = False
         self._guard: Guard
         self._waiter: threading.Thread | None = None  # passes signals on once the trace is closed
         self._closed_early = self._was_ended = False
@@ -53,7 +55,9 @@ class Trace(Pass):
 
     @property
     def _closes_early(self) -> bool:
-        return not self.settings.whole and not self.settings.is_bounded
+        """Whether kpipe decides how long the trace is. It does not if the user has named any time in it."""
+        names_a_time = any(self.settings.analysis.get(name) is not None for name in ("start_ns", "end_ns"))
+        return not (self.settings.whole or self.settings.is_bounded or names_a_time)
 
     def _nsys_command(self, folder: Path) -> list[str]:
         settings, tool = self.settings, self.machine.nsys
@@ -63,9 +67,9 @@ class Trace(Pass):
         return nsys.command(tool, output, session, settings.bounds, settings.shapes, settings.nsys_args)
 
     def _actions(self) -> list[plan.Action]:
-        """Return what a PyTorch program is to do. Naming would spoil the few steps that a user's own bounds choose."""
+        """Return what a PyTorch program is to do."""
         settings = self.settings
-        actions: list[plan.Action] = [plan.Name()] if settings.with_operators and not settings.is_bounded else []
+        actions: list[plan.Action] = [plan.Name()] if settings.names_real_run else []
         if not self._closes_early:
             return [*actions, plan.Follow()]
         if self.machine.nsys:
@@ -93,6 +97,8 @@ class Trace(Pass):
             lines.append("# nsys was not found, so PyTorch's profiler traces the workload from the inside.")
         elif plan.Name() in self._actions():
             lines.append("# A PyTorch workload records its operators, modules and lines in this same run.")
+        if seconds := self.settings.bounds.duration_s:
+            lines.append(f"# kpipe closes the trace with `nsys stop` once it has recorded for {seconds} s.")
         return [*lines, shlex.join([*self._nsys_command(self.machine.raw), *self.settings.command])]
 
     # Recording
@@ -117,13 +123,18 @@ class Trace(Pass):
         if restart:  # nsys's session is then inside the sandbox, and can be stopped only from there
             stop_nsys = cleanup.stop_command(machine.nsys.path, machine.token) if machine.nsys else []
             prefix, environment = restart.prefix(before_ending=stop_nsys) + prefix, environment | restart.environment
-        self._workload = Workload(prefix, self.settings.command, self._log, environment, own_streams=not restart)
+        self._workload = Workload(prefix, self.settings.command, self._log, environment, has_input=not restart)
+        self._has_started = True
 
     def _wait_until_enough(self, closing: Closing, hook_folder: Path) -> None:
-        machine, workload, has_enough = self.machine, self._workload, False
+        machine, workload, bounds = self.machine, self._workload, self.settings.bounds
+        has_enough, deadline = False, math.inf
         while workload.is_running(POLL_S) and not machine.stop.reason and workload.process.poll() is None:
             machine.census.update(hook_folder)
-            has_enough = has_enough or (self._closes_early and closing.is_due())
+            # nsys's own --duration would end its session, and with it any program that the workload starts later.
+            if bounds.duration_s and workload.is_launched:
+                deadline = min(deadline, time.monotonic() + (bounds.delay_s or 0) + bounds.duration_s)
+            has_enough = has_enough or time.monotonic() > deadline or (self._closes_early and closing.is_due())
             if has_enough and (not machine.rank or multi_rank.all_have_enough(machine.raw, machine.rank)):
                 break
         if workload.is_running():
@@ -133,17 +144,16 @@ class Trace(Pass):
     def _close_trace(self, is_sandboxed: bool) -> None:
         """Return once the trace's file is whole."""
         machine, workload = self.machine, self._workload
-        if not workload.is_running():
-            workload.process.wait()  # nsys is writing the report
-        elif is_sandboxed:
-            workload.wait_for_launch()
-            workload.process.terminate()
+        workload.wait_for_launch()
+        if is_sandboxed:
+            if workload.is_running() or workload.has_left_processes():
+                workload.process.terminate()
             workload.process.wait()
         elif machine.nsys:
-            workload.wait_for_launch()
-            cleanup.stop_nsys(machine.nsys.path, machine.token)
-            if not workload.is_running():  # it ended meanwhile, and so the first nsys may be the one to write
-                workload.process.wait()
+            if workload.is_running() or workload.has_left_processes():
+                cleanup.stop_nsys(machine.nsys.path, machine.token)
+            if not workload.is_running() and not workload.has_left_processes():
+                workload.process.wait()  # nsys ends with the shim, and writes the report first
         elif self._stopped_by:  # PyTorch's profiler saves its trace as the program ends, unless SIGTERM ends that
             workload.wait(machine.stop) if machine.stop.signal == signal.SIGINT else workload.end(signal.SIGINT)
 
@@ -188,12 +198,13 @@ class Trace(Pass):
 
     def is_running(self) -> bool:
         """Say whether the workload has yet to end."""
-        return self._workload.is_running()
+        return self._has_started and self._workload.is_running()
 
     def finish(self, result: PassResult) -> None:
         """Wait for the workload to end. What it has left running on purpose, such as an upload, is left alone."""
-        if self._waiter:
-            self._waiter.join()
+        if not self._has_started:
+            return
+        self._waiter.join() if self._waiter else self._workload.wait(self.machine.stop)
         if self._workload.was_signalled or not self.settings.is_real:
             self._guard.close()
         else:
@@ -250,7 +261,7 @@ class Trace(Pass):
             result.hints["steps_seen"] = min((log["steps"] for log in logged if "steps" in log), default=None)
         if cause := pytorch_hooks.trouble(logged):
             result.report("hook_failed", cause=cause)
-        elif unhooked and self.settings.with_operators and not any("named" in log for log in logged):
+        elif unhooked and self.settings.names_real_run and not any("named" in log for log in logged):
             result.report("hook_not_loaded", cause=unhooked[0].cause)
 
     def _remove_credentials(self, result: PassResult) -> None:

@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from kpipe.capturing.process.stop import Stop
 
 POLL_S = 0.05
 _LAUNCH_TIMEOUT_S = 15
+_STRAGGLERS_S = 2
 _TO_SAVE_S = 60  # that a workload gets when kpipe itself ends it
 _SHIM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("shim.py"))]
 
@@ -30,36 +32,30 @@ def _umask() -> int:
 class Workload:
     """One start of the workload, after the words in `prefix`. What those programs print goes to `log`.
 
-    With `own_streams` it has the user's input and output. Otherwise it has no input, and its output goes to the log.
+    It has the user's output, and with `has_input` the user's input too.
     """
 
     def __init__(
-        self, prefix: Sequence[str], command: Sequence[str], log: Path, environment: dict[str, str], own_streams: bool
+        self, prefix: Sequence[str], command: Sequence[str], log: Path, environment: dict[str, str], has_input: bool
     ) -> None:
         self.status: int | None = None  # None if it never ran to an end
         self.was_signalled = False
         self._token = environment[cleanup.VARIABLE]
         self._reported, self._is_over = b"", False
         self._lock = threading.Lock()
-        self._from_shim, writing_end = os.pipe()
-        with log.open("ab") as out:
-            streams = (1, 2) if own_streams else (out.fileno(), out.fileno())
-            passed = [*map(os.dup, streams), writing_end]
-            try:
-                for descriptor in passed:
-                    os.set_inheritable(descriptor, True)
-                self.process = subprocess.Popen(
-                    [*prefix, *_SHIM, *map(str, passed), str(_umask()), *command],
-                    stdin=None if own_streams else subprocess.DEVNULL,
-                    stdout=out,
-                    stderr=out,
-                    env=environment,
-                    close_fds=False,  # MPI talks to its launcher through a descriptor that it inherits
-                    start_new_session=True,
-                )
-            finally:
-                for descriptor in passed:
-                    os.close(descriptor)
+        self._channel, shims_end = socket.socketpair()
+        shims_end.set_inheritable(True)
+        with shims_end, log.open("ab") as out, Path(os.devnull).open("rb") as nothing:
+            socket.send_fds(self._channel, [b"-"], [0 if has_input else nothing.fileno(), 1, 2])
+            self.process = subprocess.Popen(
+                [*prefix, *_SHIM, str(shims_end.fileno()), str(_umask()), *command],
+                stdin=nothing,
+                stdout=out,
+                stderr=out,
+                env=environment,
+                close_fds=False,  # MPI talks to its launcher through a descriptor that it inherits
+                start_new_session=True,
+            )
 
     def _shim_is_running(self) -> bool:
         for pid in cleanup.marked(self._token):
@@ -69,6 +65,18 @@ class Workload:
                     return True
         return False
 
+    def _receive(self) -> bytes:
+        with suppress(ConnectionError):  # the shim never took the streams
+            return self._channel.recv(64)
+        return b""
+
+    def has_left_processes(self) -> bool:
+        """Say whether it has ended and left others running. Those that merely end a moment later do not count."""
+        deadline = time.monotonic() + _STRAGGLERS_S
+        while self._shim_is_running() and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+        return self._shim_is_running()
+
     def is_running(self, wait_s: float = 0) -> bool:
         """Say whether it has yet to end, after waiting up to `wait_s` for that."""
         with self._lock:
@@ -76,25 +84,30 @@ class Workload:
                 return False
             # nsys may exit before the workload does. If it failed to start the shim, there is nothing to wait for.
             is_gone = self.process.poll() is not None and not self._shim_is_running()
-            while not self._is_over and select.select([self._from_shim], [], [], 0 if is_gone else wait_s)[0]:
-                piece, wait_s = os.read(self._from_shim, 64), 0
+            while not self._is_over and select.select([self._channel], [], [], 0 if is_gone else wait_s)[0]:
+                piece, wait_s = self._receive(), 0
                 self._reported += piece
                 self._is_over = not piece or self._reported.count(b"\n") == 2
             if self._is_over or is_gone:
                 self._is_over = True
-                os.close(self._from_shim)
+                self._channel.close()
                 self.status = int(self._reported.split()[1]) if self._reported.count(b"\n") == 2 else None
             return not self._is_over
+
+    @property
+    def is_launched(self) -> bool:
+        """Whether the shim has started it."""
+        return bool(self._reported)
 
     def wait_for_launch(self) -> None:
         """Wait until it has been started. Until then nsys has no session to stop."""
         deadline = time.monotonic() + _LAUNCH_TIMEOUT_S
-        while self.is_running(POLL_S) and not self._reported and time.monotonic() < deadline:
+        while self.is_running(POLL_S) and not self.is_launched and time.monotonic() < deadline:
             pass
 
     def send(self, number: int) -> None:
         """Send a signal to it and its children, as a terminal would."""
-        if self.is_running() and self._reported:
+        if self.is_running() and self.is_launched:
             self.was_signalled = True
             with suppress(OSError):
                 os.killpg(int(self._reported.split()[0]), number)

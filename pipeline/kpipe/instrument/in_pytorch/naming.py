@@ -99,7 +99,7 @@ class Namer:
         self._seen: Counter[str] = Counter()  # by the name of the range
         self._opened, self._last_new_at = 0, time.monotonic()
         self._importing: FrameType | None = None
-        self._is_on = False
+        self._is_on = self._follows_autograd = False
 
     def start(self, frame: FrameType | None) -> None:
         """Begin, and take in the functions that are already running."""
@@ -113,9 +113,13 @@ class Namer:
         sys.settrace(self._trace)
 
     def stop(self) -> None:
-        """End, and close the ranges that are open. Any other thread ends at its next event."""
+        """End, and close the ranges that are open."""
         self._is_on = False
-        if sys.gettrace() == self._trace:
+        # Since Python 3.12, a trace function on any thread slows every line of all threads, and autograd's may never
+        # run Python again. Before that, it slows only its own thread, which drops it at its next event.
+        if self._follows_autograd and sys.version_info >= (3, 12):
+            threading.settrace_all_threads(None)
+        elif sys.gettrace() == self._trace:
             sys.settrace(None)
         for frame in reversed(list(self._ranges)):
             self._close(frame)
@@ -196,6 +200,7 @@ class Namer:
 
         def follow(_: object) -> None:
             if self._is_on and not sys.gettrace():
+                self._follows_autograd = True
                 sys.settrace(self._trace)
 
         for output in outputs if isinstance(outputs, (list, tuple)) else [outputs]:

@@ -18,7 +18,7 @@ open_range = torch.autograd._record_function_with_args_enter
 close_range = torch.autograd._record_function_with_args_exit
 _FIRST_CUDA_WITH_SAFE_TEARDOWN = 12, 6
 _TEARDOWN_S = 0.2
-_ERRORS_ONLY = "3"
+_SILENT = "6"  # above all of its levels, as it is by default once it has started
 
 
 def mark(name: str) -> None:
@@ -62,7 +62,7 @@ class Profiler:
             activities.append(torch.profiler.ProfilerActivity.CUDA)
             torch.cuda.synchronize()  # so that the trace has no kernels whose calls it missed
         # Under nsys the profiler would print that CUPTI is taken, although it does not need it.
-        with warnings.catch_warnings(), _by_default("KINETO_LOG_LEVEL", _ERRORS_ONLY):
+        with warnings.catch_warnings(), _by_default("KINETO_LOG_LEVEL", _SILENT):
             warnings.simplefilter("ignore")  # they are about schedules, and none of the user's business
             self._profiler = torch.profiler.profile(activities=activities, record_shapes=True)
             self._profiler.start()

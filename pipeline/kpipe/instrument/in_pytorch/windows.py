@@ -46,7 +46,7 @@ class Windows:
         if sys.gettrace():
             return "a debugger or a coverage tool holds Python's trace function"
         if profiling.is_taken() and not self.shares_a_trace:
-            return "PyTorch's profiler was in use, by the program itself or for --shapes"
+            return "the program runs PyTorch's profiler itself"
         return None
 
     def open(self, frame: FrameType, with_kernels: bool = False) -> None:

@@ -95,7 +95,7 @@ class Piece(Struct, rename="camel"):
     base_time_nanoseconds: int | None = None
     device_properties: list[Device] = []
     distributed_info: Job | None = None
-    kpipe: dict[str, float] | None = None  # what the operator pass measured
+    kpipe: dict[str, float] | None = None  # what a capture's second start measured
     host_name: str | None = field(name="host_name", default=None)
     hip_runtime_version: Any = field(name="hip_runtime_version", default=None)
 

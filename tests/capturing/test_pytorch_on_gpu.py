@@ -1,6 +1,7 @@
-"""The operator pass on a real GPU, with models of transformers and timm. Run with -s to see the screens."""
+"""PyTorch's names and the energy replay on a real GPU. Run with -s to see the screens."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,34 @@ def test_kernels_have_operators_and_modules_and_the_wait_its_line(arguments):
     assert shares["with_module"] >= 0.95
     assert value("run", "SELECT mode(location) FROM synchronisations").endswith(f"{PROGRAM.name}:{WAIT_LINE}")
     assert value("run", "SELECT plain_step_method FROM summary") == "measured"
+
+
+FIVE_STEPS = """
+import sys, torch
+from torch.utils.checkpoint import checkpoint
+class Model(torch.nn.ModuleList):
+    def forward(self, x):
+        for block in self:
+            x = checkpoint(block, x, use_reentrant=False)
+        return x
+model = Model(torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.GELU()) for _ in range(6)).cuda()
+optimiser = torch.optim.AdamW(model.parameters())
+for _ in range(5):
+    model(torch.randn(4096, 2048, device="cuda")).sum().backward()
+    optimiser.step()
+print("still traced:", sys.version_info >= (3, 12) and "LINE" in sys.monitoring._all_events())
+"""
+
+
+def test_five_steps_are_enough_and_leave_no_thread_traced():
+    Path("five.py").write_text(FIVE_STEPS)
+    result = cli("capture", "--no-counters", "-o", "run", "--", sys.executable, "five.py")
+    print(result.stderr, result.stdout)
+    assert "still traced: False" in result.stdout
+    assert value("run", "SELECT steps FROM summary") >= 2
+    # A Linear's forward is one product. Its backward has that again, as it is recomputed, and two more.
+    forward, backward = row("run", "SELECT step_forward_ns, step_backward_ns FROM modules WHERE path = '3.0'").values()
+    assert backward > 2.4 * forward
 
 
 def test_a_capture_with_no_nsys_has_modules_with_joules():
