@@ -65,6 +65,14 @@ def test_the_report_is_kept_if_it_is_clean_or_the_user_asks():
 
 
 @needs_nsys
+def test_where_nsys_could_only_leave_its_raw_stream_the_capture_is_refused():
+    Path("libdw.so.1").write_text("broken")
+    result = cli(*CAPTURE, "--", "touch", "ran", env={"HF_TOKEN": TOKEN, "LD_LIBRARY_PATH": str(Path.cwd())}, status=1)
+    assert "Install libdw.so.1" in result.stderr
+    assert not Path("ran").exists()
+
+
+@needs_nsys
 def test_a_killed_capture_leaves_none_either(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     waits = APP + "import time; open('token', 'w').write(os.environ['KPIPE_CAPTURE']); time.sleep(120)"

@@ -12,7 +12,7 @@ import pytest
 from kpipe.capturing import pytorch_hooks
 from kpipe.instrument.in_pytorch import plan
 from stand_ins import Nsight
-from support import FIXTURES, PYTORCH, cli, findings, needs_nsys, needs_pytorch, needs_sandbox, value
+from support import FIXTURES, PYTORCH, ROOT, cli, findings, needs, needs_nsys, needs_pytorch, needs_sandbox, value
 
 CAPTURE = ["capture", "--no-power", "--no-report", "--no-counters", "-o", "run"]
 SET_UP = """\
@@ -31,7 +31,13 @@ for step in range(12):
 print("finished")
 """
 # Python before 3.12 has no sys.monitoring, and the hook takes another way there.
-WITHOUT_MONITORING = "import sys; del sys.monitoring\n"
+OLD_PYTHON = Path(os.environ.get("KPIPE_TEST_PYTORCH_PY310", ROOT / ".pytorch-py310" / "bin" / "python"))
+needs_old_python = needs(OLD_PYTHON.exists(), "a Python before 3.12 with PyTorch (KPIPE_TEST_PYTORCH_PY310)")
+on_both_pythons = pytest.mark.parametrize(
+    "python",
+    [pytest.param(PYTORCH, marks=needs_pytorch), pytest.param(OLD_PYTHON, marks=needs_old_python)],
+    ids=["3.12", "3.10"],
+)
 
 
 def hooked(program, *actions, name="train.py", python=PYTORCH, **variables):
@@ -61,12 +67,11 @@ def lines_around(name):
     return [each for each in around if each.startswith(("kpipe::line", "kpipe::library"))]
 
 
-@needs_pytorch
-@pytest.mark.parametrize("start", ["", WITHOUT_MONITORING], ids=["with sys.monitoring", "without"])
-def test_one_step_is_named_with_its_modules_and_lines(start):
-    hooked(start + SET_UP + LOOP + "assert not sys.gettrace() and not sys.getprofile()")
+@on_both_pythons
+def test_one_step_is_named_with_its_modules_and_lines(python):
+    hooked(SET_UP + LOOP + "assert not sys.gettrace() and not sys.getprofile()", python=python)
     assert range_names()["kpipe::module GELU 0.1"] == 1
-    assert lines_around("aten::item") == [f"kpipe::line train.py:{8 + bool(start)}"]
+    assert lines_around("aten::item") == ["kpipe::line train.py:8"]
 
 
 @needs_pytorch
@@ -124,18 +129,17 @@ def test_inference_names_its_first_three_passes():
     assert range_names()["kpipe::module GELU 0.1"] == 3
 
 
-@needs_pytorch
-@pytest.mark.parametrize("start", ["", WITHOUT_MONITORING], ids=["with sys.monitoring", "without"])
-def test_compiled_code_is_not_compiled_again(start):
-    compiled = "model = torch.compile(model, backend='eager')\n"
-    program = start + SET_UP + compiled + LOOP + "print(dict(torch._dynamo.utils.counters['frames']))"
-    printed, _ = hooked(program)
-    assert printed == subprocess.check_output([PYTORCH, "train.py"], text=True)
+@on_both_pythons
+def test_compiled_code_is_not_compiled_again(python):
+    compiled = "model = torch.compile(model, backend='eager')\nupdate = torch.compile(update, backend='eager')\n"
+    program = SET_UP + compiled + LOOP + "print(dict(torch._dynamo.utils.counters['frames']))"
+    printed, _ = hooked(program, python=python)
+    assert printed == subprocess.check_output([python, "train.py"], text=True)
     assert {name for name in range_names() if "module" in name} == {"kpipe::module Sequential Sequential"}
 
 
-@needs_pytorch
-def test_a_loaders_workers_and_the_programs_own_profiler_work_as_usual():
+@on_both_pythons
+def test_a_loaders_workers_and_the_programs_own_profiler_work_as_usual(python):
     program = """
 def epoch():
     for batch in loader:
@@ -148,7 +152,7 @@ with torch.profiler.profile() as own:
 print(sum(each.name == "aten::gelu" for each in own.events()))
 epoch()
 """
-    printed, logged = hooked(SET_UP + program)
+    printed, logged = hooked(SET_UP + program, python=python)
     assert (printed, logged.get("failure")) == ("1\n", None)
 
 

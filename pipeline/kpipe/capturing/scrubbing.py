@@ -10,6 +10,7 @@ import re
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
+from enum import Enum
 from pathlib import Path
 
 from kpipe.core import credentials
@@ -78,7 +79,7 @@ def _scrub_export(export: Path, values: set[str]) -> None:
             connection.execute("VACUUM")  # pages keep pieces of the rows that have moved out of them
 
 
-def overwrite(path: Path, values: Iterable[str]) -> None:
+def _overwrite(path: Path, values: Iterable[str]) -> None:
     """Overwrite these values in a file that is not compressed, so that all else stays where it is."""
     if held := _holds(path, values):
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
@@ -96,31 +97,34 @@ def _export(tool: Tool, report: Path, export: Path) -> None:
         draft.replace(export)
 
 
-def clean_trace(tool: Tool, stem: Path, known: set[str]) -> bool:
-    """Leave nsys's trace with no credential in it. Return whether an export has taken the place of the report.
+class Cleaned(Enum):
+    """What became of nsys's report."""
 
-    `known` are those that the report is known to hold. Its export may show more.
-    """
+    KEPT = "it holds no credential"
+    REPLACED = "its export has taken its place"
+    DIRTY = "it holds credentials, and stays"
+
+
+def clean_trace(tool: Tool, stem: Path, known: set[str]) -> Cleaned:
+    """Take the credentials out of nsys's trace: the `known` ones, and any more that its export shows."""
     report, export = Path(f"{stem}.nsys-rep"), Path(f"{stem}.sqlite")
-    if (stream := Path(f"{stem}.qdstrm")).exists():  # nsys could not make a report of it here
-        overwrite(stream, known)
     if report.exists() and not export.exists():
         _export(tool, report, nsys.spare_export(report))
     made = export if export.exists() else nsys.spare_export(report)
     if not made.exists():
-        if report.exists():  # it is damaged or the disk is full, so this is all that can be done
-            overwrite(report, known)
-        return False
+        return Cleaned.DIRTY if known and any(stem.parent.glob(f"{stem.name}.*")) else Cleaned.KEPT
     with closing(sqlite3.connect(made)) as connection:
         values = known | _credentials_in(connection)
-    if values:
-        try:
-            _scrub_export(made, values)
-        except sqlite3.Error:  # such as a full disk
-            overwrite(made, values)
-        made.replace(export)
-        report.unlink(missing_ok=True)
-    return bool(values)
+    if not values:
+        return Cleaned.KEPT
+    try:
+        _scrub_export(made, values)
+    except sqlite3.Error:  # such as a full disk
+        _overwrite(made, values)
+    made.replace(export)
+    for each in report, Path(f"{stem}.qdstrm"):
+        each.unlink(missing_ok=True)
+    return Cleaned.REPLACED
 
 
 def clean_counters(tool: Tool, report: Path) -> None:

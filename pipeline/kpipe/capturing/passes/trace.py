@@ -15,6 +15,7 @@ from kpipe.capturing.passes.base import Pass, Request
 from kpipe.capturing.process import cleanup
 from kpipe.capturing.process.running import Guard
 from kpipe.capturing.process.workload import POLL_S, Workload
+from kpipe.capturing.scrubbing import Cleaned
 from kpipe.capturing.settings import PassResult, Settings
 from kpipe.capturing.trace_power import Power
 from kpipe.core import progress
@@ -76,6 +77,21 @@ class Trace(Pass):
             return [*actions, _STEADY_STEPS]
         return [*actions, _STEADY_STEPS_BY_PYTORCH, plan.SaveTrace(), _PLAIN_STEPS]
 
+    def _credentials_in_report(self) -> set[str]:
+        machine = self.machine
+        is_without_variables = machine.nsys and nsys.discards_environment(machine.nsys)
+        return machine.credentials_in_arguments() if is_without_variables else machine.credentials()
+
+    def _check_report_can_be_cleaned(self, tool: tools.Tool) -> None:
+        importer = tools.importer_of(tool)
+        if importer and not self.settings.keep_report and self._credentials_in_report():
+            answer = tools.Tool(importer, tool.version).run("--version", timeout=60)
+            if "error while loading shared libraries" in answer.stderr:
+                raise KpipeError(
+                    "the workload has credentials, and they could not be taken out of nsys's trace, since its importer "
+                    "does not start here. Install libdw.so.1 (package libdw1 or elfutils-libs), or give --keep-report."
+                )
+
     def check(self, result: PassResult) -> bool:
         if tool := self.machine.nsys:
             result.tools["nsys"] = tool.version
@@ -84,6 +100,7 @@ class Trace(Pass):
                 raise KpipeError(
                     "nsys takes only UTF-8 in the command and the output's path. Put the command in a script."
                 )
+            self._check_report_can_be_cleaned(tool)
             if tool.release < _FIRST_NSYS_FOR_NVTX_PACKAGE:
                 result.report("nvtx_package_off", version=tool.version)
         else:
@@ -265,16 +282,17 @@ class Trace(Pass):
             result.report("hook_not_loaded", cause=unhooked[0].cause)
 
     def _remove_credentials(self, result: PassResult) -> None:
-        machine, known = self.machine, self.machine.credentials()
-        scrubbing.clean_log(self._log, known)
+        machine, in_report = self.machine, self._credentials_in_report()
+        scrubbing.clean_log(self._log, machine.credentials())
         if not machine.nsys:
             return
         if self.settings.keep_report:
-            result.report("report_has_credentials" if known else "raw_has_environment")
-            return
-        if nsys.discards_environment(machine.nsys):
-            known = machine.credentials_in_arguments()
-        if scrubbing.clean_trace(machine.nsys, machine.raw / f"trace{self._suffix}", known):
+            cleaned = Cleaned.DIRTY if in_report else Cleaned.KEPT
+        else:
+            cleaned = scrubbing.clean_trace(machine.nsys, machine.raw / f"trace{self._suffix}", in_report)
+        if cleaned is Cleaned.REPLACED:
             result.report("report_replaced", tool="nsys", export=f"trace{self._suffix}.sqlite")
+        elif cleaned is Cleaned.DIRTY:
+            result.report("report_has_credentials")
         elif not nsys.discards_environment(machine.nsys):
             result.report("raw_has_environment")

@@ -25,6 +25,8 @@ class Program:
     """The state of the recording. Whatever goes wrong ends the recording, is logged, and lets the program go on."""
 
     def __init__(self, plan: Plan, log: Log) -> None:
+        if not torch.profiler.kineto_available():
+            raise CannotRecord("this PyTorch was built without its profiler")
         self.plan, self.log = plan, log
         self.watcher = watching.Watcher(self.give_up)
         self.windows = Windows(log, self.give_up)
@@ -53,6 +55,7 @@ class Program:
         if watching.IS_FREE:
             self.watcher.start()
         else:
+            watching.hide_from_compiler()
             hook = self._guarded(self._on_first_parameter)
             self._model_hook = torch.nn.modules.module.register_module_parameter_registration_hook(hook)
         if has_gpu_build():

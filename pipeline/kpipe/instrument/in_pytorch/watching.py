@@ -7,11 +7,14 @@ call, which slows the whole program, so there they are asked for as briefly as c
 
 from __future__ import annotations
 
+import inspect
 import sys
 import time
-from collections.abc import Callable
-from types import CodeType, FrameType
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType
 from typing import Any
+
+import torch
 
 from .log import CannotRecord
 
@@ -20,6 +23,30 @@ IS_FREE = _MONITORING is not None
 _TOOL_IDS = 4, 3, 5, 2  # those least likely to be wanted by a debugger or a profiler come first
 _CALLS_BETWEEN_CHECKS = 100_000
 _PATIENCE_S = 60  # for which a program is slowed while none of the functions is called
+
+
+def _code_in(thing: Any) -> Iterator[CodeType]:
+    """Yield the code of a function or of a class's methods, with that of the functions inside them."""
+    code = thing if isinstance(thing, CodeType) else getattr(inspect.unwrap(thing), "__code__", None)
+    if code:
+        yield code
+    inner = code.co_consts if code else vars(thing).values() if isinstance(thing, type) else ()
+    for each in inner:
+        if isinstance(each, (CodeType, FunctionType, property)):
+            yield from _code_in(getattr(each, "fget", each))
+
+
+def hide_from_compiler() -> None:
+    """Keep torch.compile from compiling this package's callbacks, as it would before Python 3.12."""
+    frames = torch._C._dynamo.eval_frame
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
+    own = [each for module in modules for each in vars(module).values() if inspect.getmodule(each) is module]
+    for code in (code for each in own for code in _code_in(each)):
+        if hasattr(frames, "set_code_exec_strategy"):  # since PyTorch 2.7. It covers all that they call, too
+            skip = frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+        else:
+            frames.skip_code(code)
 
 
 class Watcher:
