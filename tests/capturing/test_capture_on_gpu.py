@@ -46,7 +46,7 @@ def test_doctor_finds_trace_and_power(checkup):
 
 def test_transformer_fills_every_table_from_a_short_ncu_pass(counters):
     pytest.importorskip("torch")
-    run = capture("--counters", "--no-replay", "--whole", "--range", "step", "--", *TRANSFORMER)
+    run = capture("--counters", "--no-replay", "--range", "step", "--", *TRANSFORMER)
     step = row(run, "FROM phases WHERE path = 'step'")
     profiles, ncu_s = value(run, "SELECT count(*) FROM profiles"), run.manifest["passes"][1]["seconds"]
     share = value(run, "SELECT counter_share FROM summary")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from kpipe.analysis import arguments
 from kpipe.analysis.merge import lenders
@@ -56,6 +57,9 @@ def is_enough(run: Path, stored: Manifest, inputs: Sequence[InputEntry], options
     is_whole = sizes.keys() == catalogue.tables().keys() and sizes == stored.get("table_bytes")
     if not is_whole or stored["kpipe"] != VERSION or stored["status"] == "recording" or stored["inputs"] != inputs:
         return False
+    with _file(run, "summary").open("rb") as file:  # an earlier release may have stored fewer columns
+        if len(pq.read_schema(file)) != len(catalogue.tables()["summary"].columns):
+            return False
     wanted = arguments.to_keep(options, gpus_of(run))
     changed = {name for name, value in wanted.items() if stored["options"].get(name) != value}
     return bool(changed) and changed <= _OPTIONS

@@ -37,6 +37,7 @@ class Power:
             return
         # One rank samples for its whole node, whichever GPUs the launcher showed it.
         machine.sampled = machine.gpus or ([] if machine.rank else choose_gpus([]))
+        result.options["power_shares_clock"] = True
         result.tools["driver"] = nvml.driver_version()
 
     def _set_limit(self, watts: float, result: PassResult) -> None:

@@ -57,6 +57,8 @@ class Options:
     calibrations: list[Calibration] = field(default_factory=list)
     # The launches that the ncu pass was planned to profile, in order.
     planned_launches: list[int] = field(default_factory=list)
+    # Whether a capture logged the power itself, and so by the same clock as the trace.
+    power_shares_clock: bool = False
 
 
 class StoredOptions(TypedDict, total=False):
@@ -82,6 +84,7 @@ class StoredOptions(TypedDict, total=False):
     formulas: dict[str, dict[str, str]]
     calibrations: list[Calibration]
     planned_launches: list[int]
+    power_shares_clock: bool
 
 
 class AnalysisArguments(TypedDict, total=False):

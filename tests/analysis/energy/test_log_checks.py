@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from kpipe.store import manifest
 from support import analyze, findings, value
 from traces import MS, S, Trace, constant, power_log, steady
 
@@ -34,6 +35,19 @@ def test_work_too_light_to_show_in_the_power_keeps_its_log():
     trace.kernel("spin", S, 3 * S, grid=1)
     log = [(ns, "sampled_power_w", 75 if ns < 0 else 125) for ns in range(-3 * S, 5 * S, 20 * MS)]
     assert value(analyze(trace.write(), power_log(log)), TOTAL) == pytest.approx(375, rel=0.01)
+
+
+def test_a_captures_own_log_is_never_taken_for_a_shifted_one():
+    """The power jumps when the program opens the GPU, 5 s before its light work begins and adds only a little."""
+    trace = Trace()
+    for start in range(8 * S, 16 * S, 10 * MS):
+        trace.kernel("light", start, 2 * MS)
+    log = [
+        (ns, "sampled_power_w", 70 if ns < 3 * S else 125 if ns < 8 * S else 140) for ns in range(0, 18 * S, 20 * MS)
+    ]
+    run = analyze(trace.write(), power_log(log))
+    manifest.write(run.path, run.manifest | {"options": {"power_shares_clock": True}})
+    assert value(analyze("run"), TOTAL) == pytest.approx(8 * 140, rel=0.01)
 
 
 DISORDERS = {

@@ -169,7 +169,8 @@ class _TracedGpu:
             if series is None:
                 continue
             which = {"gpu": self._gpu.gpu, "input": inputs[number].label}
-            if inputs[number].kind == "power" and (off_ns := alignment.offset_ns(load, series)):
+            is_own = context.options.power_shares_clock and inputs[number].power_clock == "unix"
+            if inputs[number].kind == "power" and not is_own and (off_ns := alignment.offset_ns(load, series)):
                 offset_s = off_ns / 1e9 + (context.options.power_offset_s or 0)
                 context.report("power_shifted", **which, shift_s=-off_ns / 1e9, offset_s=offset_s)
             elif (watts := alignment.power_without_rise(load, series, limit_w)) and watts < busy_elsewhere_w:

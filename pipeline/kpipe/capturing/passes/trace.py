@@ -8,20 +8,19 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from kpipe.capturing import multi_rank, pytorch_hooks, scrubbing
+from kpipe.capturing import multi_rank, pytorch_hooks, trace_checks
 from kpipe.capturing.closing import Closing
 from kpipe.capturing.machine import Machine, Restart, pass_entry
 from kpipe.capturing.passes.base import Pass, Request
 from kpipe.capturing.process import cleanup
 from kpipe.capturing.process.running import Guard
 from kpipe.capturing.process.workload import POLL_S, Workload
-from kpipe.capturing.scrubbing import Cleaned
 from kpipe.capturing.settings import PassResult, Settings
 from kpipe.capturing.trace_power import Power
 from kpipe.core import progress
 from kpipe.core.errors import KpipeError
 from kpipe.core.text import as_utf8
-from kpipe.diagnosis import logs, probes
+from kpipe.diagnosis import logs
 from kpipe.instrument.in_pytorch import plan
 from kpipe.launchers import nsys, tools
 
@@ -56,9 +55,10 @@ class Trace(Pass):
 
     @property
     def _closes_early(self) -> bool:
-        """Whether kpipe decides how long the trace is. It does not if the user has named any time in it."""
-        names_a_time = any(self.settings.analysis.get(name) is not None for name in ("start_ns", "end_ns"))
-        return not (self.settings.whole or self.settings.is_bounded or names_a_time)
+        """Whether kpipe decides how long the trace is. A cut may name something late, so it needs all unless --stop."""
+        settings = self.settings
+        has_cut = any(settings.analysis.get(name) for name in ("ranges", "start_ns", "end_ns"))
+        return not (settings.whole or settings.is_bounded or (has_cut and not settings.stop))
 
     def _nsys_command(self, folder: Path) -> list[str]:
         settings, tool = self.settings, self.machine.nsys
@@ -77,21 +77,6 @@ class Trace(Pass):
             return [*actions, _STEADY_STEPS]
         return [*actions, _STEADY_STEPS_BY_PYTORCH, plan.SaveTrace(), _PLAIN_STEPS]
 
-    def _credentials_in_report(self) -> set[str]:
-        machine = self.machine
-        is_without_variables = machine.nsys and nsys.discards_environment(machine.nsys)
-        return machine.credentials_in_arguments() if is_without_variables else machine.credentials()
-
-    def _check_report_can_be_cleaned(self, tool: tools.Tool) -> None:
-        importer = tools.importer_of(tool)
-        if importer and not self.settings.keep_report and self._credentials_in_report():
-            answer = tools.Tool(importer, tool.version).run("--version", timeout=60)
-            if "error while loading shared libraries" in answer.stderr:
-                raise KpipeError(
-                    "the workload has credentials, and they could not be taken out of nsys's trace, since its importer "
-                    "does not start here. Install libdw.so.1 (package libdw1 or elfutils-libs), or give --keep-report."
-                )
-
     def check(self, result: PassResult) -> bool:
         if tool := self.machine.nsys:
             result.tools["nsys"] = tool.version
@@ -100,7 +85,7 @@ class Trace(Pass):
                 raise KpipeError(
                     "nsys takes only UTF-8 in the command and the output's path. Put the command in a script."
                 )
-            self._check_report_can_be_cleaned(tool)
+            trace_checks.check_report_can_be_cleaned(self.machine, tool)
             if tool.release < _FIRST_NSYS_FOR_NVTX_PACKAGE:
                 result.report("nvtx_package_off", version=tool.version)
         else:
@@ -117,8 +102,6 @@ class Trace(Pass):
         if seconds := self.settings.bounds.duration_s:
             lines.append(f"# kpipe closes the trace with `nsys stop` once it has recorded for {seconds} s.")
         return [*lines, shlex.join([*self._nsys_command(self.machine.raw), *self.settings.command])]
-
-    # Recording
 
     def _announce(self) -> None:
         if self.machine.rank and self.machine.rank.number > 0:
@@ -177,12 +160,16 @@ class Trace(Pass):
     def _let_go(self) -> None:
         """Leave the workload to run on, or end it if it was started only for the trace."""
         workload = self._workload
-        self._was_ended = self._closed_early and (self.settings.stop or not self.settings.is_real)
-        wait = (workload.end, [signal.SIGTERM]) if self._was_ended else (workload.wait, [self.machine.stop])
-        self._waiter = threading.Thread(target=wait[0], args=wait[1], daemon=True)
-        self._waiter.start()
-        if self._was_ended or self._stopped_by:
-            self._waiter.join()
+        self._was_ended = (
+            self._closed_early and workload.is_running() and (self.settings.stop or not self.settings.is_real)
+        )
+        if self._was_ended:
+            workload.end(signal.SIGTERM)
+        elif self._stopped_by:
+            workload.wait(self.machine.stop)
+        else:
+            self._waiter = threading.Thread(target=workload.wait, args=[self.machine.stop], daemon=True)
+            self._waiter.start()
 
     def run(self, request: Request, result: PassResult) -> None:
         machine, hook_folder = self.machine, self.machine.scratch()
@@ -209,9 +196,10 @@ class Trace(Pass):
             result.report("trace_closed", seconds=traced_s)
         if not self._closed_early:
             self._judge_workload(result)
-        self._judge_trace(result)
-        self._judge_hook(result)
-        self._remove_credentials(result)
+        stem = machine.raw / f"trace{self._suffix}"
+        trace_checks.judge_trace(machine, stem, self._label, self._log, result)
+        trace_checks.judge_hook(machine, self._label, result)
+        trace_checks.remove_credentials(machine, stem, self._log, result)
 
     def is_running(self) -> bool:
         """Say whether the workload has yet to end."""
@@ -221,7 +209,9 @@ class Trace(Pass):
         """Wait for the workload to end. What it has left running on purpose, such as an upload, is left alone."""
         if not self._has_started:
             return
-        self._waiter.join() if self._waiter else self._workload.wait(self.machine.stop)
+        if self._waiter:
+            self._waiter.join()
+        self._workload.wait(self.machine.stop)
         if self._workload.was_signalled or not self.settings.is_real:
             self._guard.close()
         else:
@@ -232,8 +222,6 @@ class Trace(Pass):
             result.exit_status = 1 if status is None else status
             if result.exit_status:
                 result.report("workload_failed_later", who=self._who, status=result.exit_status)
-
-    # Judging
 
     @property
     def _who(self) -> str:
@@ -251,48 +239,3 @@ class Trace(Pass):
             result.exit_status = status
             remedy = logs.remedy("workload_crashed", self.machine.where.kinds)
             result.report("workload_failed", who=self._who, status=status, remedy=remedy)
-
-    def _judge_trace(self, result: PassResult) -> None:
-        """Report a trace that was not written, or only in part."""
-        if not self.machine.nsys:
-            if not any(self.machine.raw.glob(f"trace-{self._label}-*.json")):
-                result.report("nothing_traced_by_pytorch", remedy=tools.how_to_get("nsys"))
-                result.exit_status = result.exit_status or 1
-            return
-        output = self._log.read_text(errors="replace")
-        import_errors = [each.evidence for each in logs.diagnose(output) if each.code == "import_errors"]
-        if "exterior index" in output:  # a range's name is missing. Reading the trace shows whether more is.
-            import_errors = []
-        if import_errors or not any(self.machine.raw.glob(f"trace{self._suffix}.*")):
-            evidence = import_errors[0] if import_errors else output
-            verdict = probes.explained(evidence, "nsys wrote no report", self.machine.where)
-            result.report("trace_lost", cause=verdict.code, detail=verdict.detail, remedy=verdict.remedy)
-            result.exit_status = result.exit_status or 1
-
-    def _judge_hook(self, result: PassResult) -> None:
-        """Report why a PyTorch program has recorded no names, or not all that it should."""
-        logged = pytorch_hooks.read_logs(self.machine.raw, self._label)
-        unhooked = list(self.machine.census.unhooked.values())
-        result.hints["unhooked_sites"] = sorted({each.site for each in unhooked})
-        if plan.Name() in self._actions():
-            result.hints["steps_seen"] = min((log["steps"] for log in logged if "steps" in log), default=None)
-        if cause := pytorch_hooks.trouble(logged):
-            result.report("hook_failed", cause=cause)
-        elif unhooked and self.settings.names_real_run and not any("named" in log for log in logged):
-            result.report("hook_not_loaded", cause=unhooked[0].cause)
-
-    def _remove_credentials(self, result: PassResult) -> None:
-        machine, in_report = self.machine, self._credentials_in_report()
-        scrubbing.clean_log(self._log, machine.credentials())
-        if not machine.nsys:
-            return
-        if self.settings.keep_report:
-            cleaned = Cleaned.DIRTY if in_report else Cleaned.KEPT
-        else:
-            cleaned = scrubbing.clean_trace(machine.nsys, machine.raw / f"trace{self._suffix}", in_report)
-        if cleaned is Cleaned.REPLACED:
-            result.report("report_replaced", tool="nsys", export=f"trace{self._suffix}.sqlite")
-        elif cleaned is Cleaned.DIRTY:
-            result.report("report_has_credentials")
-        elif not nsys.discards_environment(machine.nsys):
-            result.report("raw_has_environment")
