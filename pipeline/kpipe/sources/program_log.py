@@ -23,7 +23,8 @@ class _Line(msgspec.Struct):
 
 
 def _read(file: InputFile, builder: FactsBuilder) -> None:
-    whole_lines = file.path.read_bytes().rpartition(b"\n")[0]  # the program may be writing the last
+    content = file.path.read_bytes()
+    whole_lines = content if content.endswith(b"}") else content.rpartition(b"\n")[0]  # the last may be half written
     try:
         first, *lines = msgspec.json.Decoder(_Line).decode_lines(whole_lines)
     except (msgspec.DecodeError, ValueError) as error:

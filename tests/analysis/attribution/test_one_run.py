@@ -155,6 +155,13 @@ def test_the_peak_of_memory_is_the_whole_real_runs_and_says_so_until_then():
     }
 
 
+@pytest.mark.parametrize(("cut", "peak"), [(1, 7e9), (5, 5e9)], ids=["no final newline", "half written"])
+def test_the_last_line_of_a_log_counts_if_it_is_whole(cut, peak):
+    file = log(MAIN, {"peak_memory_bytes": 5e9}, {"peak_memory_bytes": 7e9})
+    file.write_text(file.read_text()[:-cut])
+    assert value(Program([100] * 5).run(file), "SELECT peak_memory_bytes FROM summary") == peak
+
+
 @pytest.mark.parametrize(("step_ns", "method"), [(1.9e6, "measured"), (0.1e6, "corrected"), (4e6, "corrected")])
 def test_a_timing_with_no_profiler_is_used_if_it_can_be_that_of_these_steps(step_ns, method):
     run = Program([100] * 8).run(log(99, {"step_ns": step_ns}))
