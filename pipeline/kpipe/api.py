@@ -452,15 +452,12 @@ def print_kernel(run: Run, pattern: str, form: str) -> None:
 
 
 def print_reference(names: Sequence[str], form: str) -> None:
-    """Print what the columns of these tables mean, or those of all. Every run has the same, so a
-    run's name is ignored.
-    """
+    """Print what the columns of these tables mean, or those of all."""
     from kpipe.reporting.terminal import reference
     from kpipe.store import catalogue
 
-    wanted = [name for name in names if name in catalogue.tables() or not folder.is_run(Path(name))]
-    tables = [catalogue.table(name) for name in wanted or catalogue.tables()]
-    reference.show_tables(tables, form, with_recipes=not wanted)
+    tables = [catalogue.table(name) for name in names or catalogue.tables()]
+    reference.show_tables(tables, form, with_recipes=not names)
 
 
 def print_prediction(found: Prediction) -> None:

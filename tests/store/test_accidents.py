@@ -106,13 +106,6 @@ def test_what_cannot_be_repaired_is_named():
     assert "other/run.json is damaged" in cli("show", "other", status=1).stderr
 
 
-def test_an_unknown_option_is_a_finding():
-    manifest = analyze(program("k")).manifest
-    manifest["options"]["from_the_future"] = 1
-    Path("run/run.json").write_text(json.dumps(manifest))
-    assert "from_the_future" in findings(analyze("run"))["unknown_option"]
-
-
 @pytest.mark.parametrize(("signal", "cause"), [("TERM", "stopped by SIGTERM"), ("XFSZ", "ulimit -f")])
 def test_an_export_that_is_stopped_does_not_call_the_trace_damaged(signal, cause):
     Path("nsys").write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo Nsight version 2025.3.1 || kill -{signal} $$\n')

@@ -13,7 +13,6 @@ from kpipe.analysis.roofline.ceilings import ROOFS, calibration_for
 from kpipe.analysis.roofline.formulas.own import read_formulas
 from kpipe.core import dtypes, units
 from kpipe.core.errors import KpipeError
-from kpipe.core.findings import Finding, finding
 from kpipe.core.options import AnalysisArguments, Calibration, Options, StoredOptions, as_list
 from kpipe.core.paths import StrPath, config_folder
 from kpipe.facts.model import GpuInfo
@@ -124,9 +123,8 @@ def option_changes(given: AnalysisArguments) -> StoredOptions:
     return _cuts(given) | _about_work(given) | _about_steps(given) | _prices(given) | _about_reading(given)
 
 
-def resolve(stored: StoredOptions, changes: StoredOptions, findings: list[Finding]) -> Options:
+def resolve(stored: StoredOptions, changes: StoredOptions) -> Options:
     """Return the options for one analysis: the run's, then the changes, then the user's own files."""
-    findings += [finding("unknown_option", option=name) for name in stored.keys() - StoredOptions.__optional_keys__]
     _check_order(stored | changes)
     options = msgspec.convert(stored | changes, Options)
     own_categories = config_folder() / "categories.toml"

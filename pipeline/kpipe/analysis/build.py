@@ -83,7 +83,7 @@ def build(
     ):
         built = _starting_manifest(run, current, source)
         findings = [msgspec.convert(entry, Finding) for entry in built["findings"]]
-        options = arguments.resolve(built["options"], changes, findings)
+        options = arguments.resolve(built["options"], changes)
 
         began = time.perf_counter()
         collected = run_inputs.collect(run, files, source, built["inputs"], findings)

@@ -13,7 +13,7 @@ from kpipe.core.options import DEFAULT_COVER, CaptureArguments, as_list
 from kpipe.core.paths import StrPath
 from kpipe.launchers import nsys
 
-_PARTS = ("trace", "counters", "power")
+_PARTS = ("counters", "power")
 
 
 def _seconds(value: float | str | None, flag: str) -> float | None:
@@ -34,17 +34,17 @@ def _whole_seconds(value: float | str | None, flag: str) -> int | None:
 def _required_parts(given: CaptureArguments) -> list[str]:
     required = as_list(given.get("require"), ",")
     if unknown := set(required) - set(_PARTS):
-        raise KpipeError(f"--require takes {', '.join(_PARTS)}, not {unknown.pop()!r}")
+        raise KpipeError(f"--require takes {' and '.join(_PARTS)}, not {unknown.pop()!r}")
     for part in required:
         if given.get(part) is False:
             raise KpipeError(f"--require {part} contradicts --no-{part}")
     return required
 
 
-def _cover(share_or_percent: float) -> float:
-    if not 0 < share_or_percent <= 100:
+def _cover(share: float) -> float:
+    if not 0 < share <= 1:
         raise KpipeError("--cover is a share of the kernel time, such as 0.95")
-    return share_or_percent / 100 if share_or_percent > 1 else share_or_percent
+    return share
 
 
 def _counters(given: CaptureArguments, required: list[str]) -> bool | None:

@@ -115,7 +115,7 @@ def _describe(plan: ncu_plan.Plan) -> str:
 
 
 def _request(run: Run, settings: Settings, ncu_filters_ranges: bool) -> dict[str, Any] | None:
-    options = resolve(run.manifest["options"], {}, [])
+    options = resolve(run.manifest["options"], {})
     bounds = settings.bounds
     is_whole = not (bounds.capture_range or bounds.delay_s)
     by_position = is_whole and not ncu_filters_ranges

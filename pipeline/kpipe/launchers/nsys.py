@@ -36,7 +36,7 @@ class Bounds:
     @property
     def by_profiler_api(self) -> bool:
         """Whether the program starts the recording by calling cudaProfilerStart."""
-        return bool(re.fullmatch(r"cudaProfiler(Api|Start)", self.capture_range or "", re.IGNORECASE))
+        return (self.capture_range or "").lower() == "cudaprofilerapi"
 
 
 def flags_in(arguments: Sequence[str], short: dict[str, str]) -> set[str]:

@@ -1,6 +1,6 @@
 """What `kpipe.diff` returns. The rows are plain dictionaries, which `--format json` prints as they are."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypedDict
 
 
@@ -85,11 +85,11 @@ class Comparison:
     phases: list[PhaseRow]
     warnings: list[str]
     failures: list[str]  # of the gates
-    per: str = "step"  # what the figures are for: step, item or run
-    categories: list[CategoryRow] = field(default_factory=list)
-    plain_ns: tuple[float | None, float | None] = (None, None)  # of A and B with no profiler; the rest is as traced
-    plain_energy_j: tuple[float | None, float | None] = (None, None)
-    predicted: list[PredictedRow] = field(default_factory=list)
+    per: str  # what the figures are for: step, item or run
+    categories: list[CategoryRow]
+    plain_ns: tuple[float | None, float | None]  # of A and B with no profiler; the rest is as traced
+    plain_energy_j: tuple[float | None, float | None]
+    predicted: list[PredictedRow]
 
     @property
     def changed(self) -> bool:
