@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from kpipe.store.run import Run
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+STORED = FIXTURES / "stored"
 # Larger recordings, and other people's files, which the repository does not hold.
 REFERENCE = Path(os.environ.get("KPIPE_TEST_REFERENCE", ROOT.parent / "shared"))
 RECORDINGS, PUBLIC = REFERENCE / "recordings", REFERENCE / "public"
@@ -62,6 +64,13 @@ def cli(*arguments, status=0, env=None, **options):
 
 def analyze(*inputs, output="run", **options):
     return kpipe.analyze(*inputs, output=output, report=False, **options)
+
+
+def stored_run(release):
+    """Unpack the run that this release stored into the current folder."""
+    with tarfile.open(STORED / f"{release}.tar.xz") as archive:
+        archive.extractall(filter="data")
+    return Path(release)
 
 
 def rows(run, query, *parameters):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kpipe import KpipeError, api
+from kpipe import KpipeError, Run
 from kpipe.store import confined
 from support import FIXTURES, KPIPE, needs_package
 
@@ -66,16 +66,16 @@ def run(analysed):
 )
 def test_sql_neither_writes_nor_reads_other_files(run, query):
     with pytest.raises(KpipeError):
-        api.confined_sql(run, query)
+        confined.query(Run(run), query, 100)
     assert not Path("out.csv").exists()
 
 
 def test_a_result_is_bounded_and_fits_json(run, monkeypatch):
     odd = "select sum(launches), 1.5, 'nan'::double, [date '2026-01-31'] from kernels"
-    assert api.confined_sql(run, odd)["rows"] == [[17, 1.5, None, ["2026-01-31"]]]
-    found = api.confined_sql(run, "select repeat('x', 5000) from range(1000000000)", 1000)
+    assert confined.query(Run(run), odd, 100)["rows"] == [[17, 1.5, None, ["2026-01-31"]]]
+    found = confined.query(Run(run), "select repeat('x', 5000) from range(1000000000)", 1000)
     assert found["truncated"]
     assert len(json.dumps(found)) < 61_000
     monkeypatch.setattr(confined, "MOST_SECONDS", 0.2)
     with pytest.raises(KpipeError, match="stopped after"):
-        api.confined_sql(run, "select sum(hash(range)) from range(1000000000000)")
+        confined.query(Run(run), "select sum(hash(range)) from range(1000000000000)", 100)

@@ -1,13 +1,9 @@
 """Roofline and energy tables from Nsight Systems, Nsight Compute and NVML. Only what `__all__` lists is public."""
 
+from kpipe.analysis.compare.result import Comparison
+from kpipe.analysis.prediction.result import Prediction
 from kpipe.api import (
-    Comparison,
-    Energy,
-    KpipeError,
-    Prediction,
-    Run,
     analyze,
-    annotate,
     bench,
     calibrate,
     capture,
@@ -15,12 +11,16 @@ from kpipe.api import (
     diff,
     doctor,
     export,
-    measure,
     measure_energy,
     open,
     report,
     whatif,
 )
+from kpipe.core.errors import KpipeError
+from kpipe.instrument.annotation import annotate
+from kpipe.instrument.energy import Energy
+from kpipe.instrument.timers import measure
+from kpipe.store.run import Run
 from kpipe.version import VERSION as __version__
 
 __all__ = [

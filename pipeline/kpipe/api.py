@@ -1,4 +1,4 @@
-"""kpipe's functions. The command line calls nothing else.
+"""kpipe's public functions.
 
 A workload that only annotates imports this module too, and so does a remote capture on Python 3.10 with nothing
 installed. So each function imports what it needs when it is called.
@@ -7,8 +7,7 @@ installed. So each function imports what it needs when it is called.
 import math
 import os
 import signal
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -24,37 +23,14 @@ from kpipe.core.options import (
     CaptureArguments,
     as_list,
 )
-from kpipe.core.paths import StrPath, limit_notes
-from kpipe.core.progress import say
-from kpipe.core.text import as_utf8, decode
-from kpipe.diagnosis.results import Checkup, LogExplanation
-from kpipe.instrument.annotation import annotate
+from kpipe.core.paths import StrPath
+from kpipe.core.systems import check_can_record
+from kpipe.diagnosis.results import Checkup
 from kpipe.instrument.energy import Energy
-from kpipe.instrument.timers import measure
-from kpipe.store import folder
 from kpipe.store.run import Run, as_run
-from kpipe.version import VERSION
 
 if TYPE_CHECKING:
     from typing import Unpack
-
-    from kpipe.capturing.session import Result
-    from kpipe.store.confined import Rows
-
-# What other modules define and this one offers. `kpipe.__all__` lists the names that are public.
-__all__ = [
-    "VERSION",
-    "CaptureArguments",
-    "Comparison",
-    "Energy",
-    "KpipeError",
-    "Prediction",
-    "Run",
-    "annotate",
-    "decode",
-    "measure",
-    "say",
-]
 
 Command = str | Sequence[StrPath]
 
@@ -120,7 +96,9 @@ def analyze(
                 files.write_page(run)
             status.close()
             if show:
-                print_run(run)
+                from kpipe.reporting.terminal import screen
+
+                screen.show(run)
 
         resources = run_inputs.Resources(jobs, memory_limit, scheduler, on_stage, on_built=present)
         return build.analyze_files(paths, Path(output) if output else None, changes, resources)
@@ -201,8 +179,11 @@ def capture(
         price_per_gpu_hour=price_per_gpu_hour, price_per_kwh=price_per_kwh, power_columns=power_columns,
         send=send, in_place=in_place, stop=stop, whole=whole, keep_report=keep_report,
     )  # fmt: skip
+    check_can_record(on)
+    from kpipe.capturing import arguments, session
+
     runs = []
-    for result in captures(command, power_limits, given):
+    for result in session.captures(arguments.settings(command, power_limits, given)):
         if result.signal:
             signal.raise_signal(result.signal)
         runs.append(result.run or Run(result.path))
@@ -296,7 +277,7 @@ def bench(
 
     Under torchrun, the first rank returns the run and the others None.
     """
-    _check_can_record()
+    check_can_record()
     from kpipe.benchmarking import cases, sweep
 
     if not 0 < power_seconds < math.inf:
@@ -315,7 +296,7 @@ def calibrate(*, gpu: str | int | None = None) -> Calibration:
 
     `gpu` is nvidia-smi's index or a UUID; by default, the first GPU that CUDA sees.
     """
-    _check_can_record()
+    check_can_record()
     from kpipe.benchmarking import calibration
 
     return calibration.calibrate(as_list(gpu))
@@ -338,158 +319,3 @@ def doctor() -> Checkup:
     from kpipe.diagnosis import checkup
 
     return checkup.check_machine()
-
-
-# The rest serves the command line, and is not public.
-
-
-def _check_can_record(elsewhere: str | None = None) -> None:
-    if sys.platform != "linux" and not (elsewhere and sys.platform == "darwin"):
-        raise KpipeError(
-            "recording takes Linux. Record there, and analyse the files here. From macOS, --on ssh://HOST does both."
-        )
-
-
-def captures(
-    command: Command,
-    power_limits: Sequence[float] | None,
-    given: CaptureArguments,
-    show: Callable[[Run], None] | None = None,
-) -> Iterator["Result"]:
-    """Capture as `capture` does, and yield how each capture ended. `show` gets each run as soon as it has answers."""
-    _check_can_record(given.get("on"))
-    from kpipe.capturing import arguments, session
-
-    return session.captures(arguments.settings(command, power_limits, given), show)
-
-
-def capture_commands(command: Command, power_limits: Sequence[float] | None, given: CaptureArguments) -> list[str]:
-    """Return the shell commands that a capture would run."""
-    _check_can_record(given.get("on"))
-    from kpipe.capturing import arguments, dry_run
-
-    return dry_run.commands(arguments.settings(command, power_limits, given))
-
-
-def explain_log(content: bytes, environment: str | None) -> LogExplanation:
-    """Find the cause of a failure in what nsys, ncu or NVML printed."""
-    from kpipe.diagnosis import checkup
-
-    return checkup.explain_log(content, environment)
-
-
-def warn_of_changed_limits() -> None:
-    """Warn of each GPU that a killed sweep left at another power limit."""
-    if any(limit_notes().glob("GPU-*")):
-        from kpipe.gpu import limits
-
-        for message in limits.left_changed():
-            say(f"warning: {message}")
-
-
-def confined_sql(run: Run | StrPath, query: str, most_rows: int = 100) -> "Rows":
-    """Run one SELECT that can read only the run's tables, within limits of time and size."""
-    from kpipe.store import confined
-
-    return confined.query(as_run(run), as_utf8(query), most_rows)
-
-
-def describe_tables(name: str | None) -> dict[str, Any]:
-    """Return what each table holds, or what each column of one table holds."""
-    from kpipe.store import catalogue
-
-    if name is None:
-        return {"tables": {each.name: each.meaning for each in catalogue.tables().values()}}
-    table = catalogue.table(name)
-    return {"meaning": table.meaning, "columns": {each.name: f"{each.type}. {each.meaning}" for each in table.columns}}
-
-
-def recipe(name: str) -> str:
-    """Return the SQL of a ready-made query."""
-    from kpipe.store import catalogue
-
-    return catalogue.recipe(name)
-
-
-def print_run(run: Run) -> None:
-    """Print a run's summary screen."""
-    from kpipe.reporting.terminal import screen
-
-    screen.show(run)
-
-
-def print_query(runs: Sequence[Run], query: str, form: str, each_run: bool = False) -> None:
-    """Print the result of SQL as a table, csv, json or markdown. Several runs are queried together, or each alone."""
-    from kpipe.reporting.terminal import results
-    from kpipe.store import write_guard
-    from kpipe.store.query import for_each_run, querying
-
-    query = as_utf8(query)
-    runs = list({run.folder.resolve(): run for run in runs}.values())
-    with querying(runs, query) as connection:
-        if not connection.extract_statements(query):
-            raise KpipeError("the query is empty")
-        write_guard.check(connection, query, (), runs)
-        is_split = each_run and len(runs) > 1
-        results.write(for_each_run(runs, query, connection) if is_split else connection.execute(query), form)
-
-
-def print_table(run: Run, name: str, form: str) -> None:
-    """Print one whole table."""
-    from kpipe.store import catalogue
-
-    print_query([run], f"FROM {catalogue.table(name).name}", form)
-
-
-def print_kernel(run: Run, pattern: str, form: str) -> None:
-    """Print the details of the kernels that a pattern names."""
-    from kpipe.reporting.terminal import kernel
-
-    if form == "table":
-        kernel.show(run, pattern)
-    else:
-        print_query([run], kernel.query(run, pattern), form)
-
-
-def print_reference(names: Sequence[str], form: str) -> None:
-    """Print what the columns of these tables mean, or those of all."""
-    from kpipe.reporting.terminal import reference
-    from kpipe.store import catalogue
-
-    tables = [catalogue.table(name) for name in names or catalogue.tables()]
-    reference.show_tables(tables, form, with_recipes=not names)
-
-
-def print_prediction(found: Prediction) -> None:
-    """Print a step before and after its changes."""
-    from kpipe.reporting.terminal import predictions
-
-    predictions.show_prediction(found)
-
-
-def print_comparison(found: Comparison, as_markdown: bool) -> None:
-    """Print what `diff` found."""
-    from kpipe.reporting.terminal import comparison
-
-    comparison.show(found, as_markdown)
-
-
-def print_calibration(found: Calibration) -> None:
-    """Print what `calibrate` found."""
-    from kpipe.reporting.terminal import machine
-
-    machine.show_calibration(found)
-
-
-def print_checkup(found: Checkup) -> None:
-    """Print what `doctor` found."""
-    from kpipe.reporting.terminal import machine
-
-    machine.show_checkup(found)
-
-
-def print_explanation(found: LogExplanation) -> None:
-    """Print what `explain_log` found."""
-    from kpipe.reporting.terminal import machine
-
-    machine.show_explanation(found)

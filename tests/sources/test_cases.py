@@ -26,6 +26,8 @@ def test_case(name):
         assert result.returncode == 0, said
         assert list(row("RUN", query).values()) == [int(each) for each in values.split(",")]
     else:
+        assert result.returncode == 0 or "analyze" in words, said  # a file may be refused, but never a log
+        assert said
         assert (wanted.lower() in said) == (kind == "says"), said
 
 

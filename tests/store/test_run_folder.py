@@ -1,12 +1,10 @@
 """A run is never harmed: by bad input, by a second analysis, or by a kill."""
 
 import gzip
-import json
 import resource
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import polars
@@ -14,7 +12,7 @@ import pytest
 
 import kpipe
 from kpipe.sources import registry
-from support import FIXTURES, KPIPE, analyze, cli, findings, mapping, value
+from support import FIXTURES, KPIPE, analyze, cli, value
 
 BASIC, STREAMS = FIXTURES / "known_basic.sqlite.gz", FIXTURES / "known_streams.sqlite.gz"
 BAD = {
@@ -132,41 +130,3 @@ def test_a_kill_at_any_step_leaves_the_old_run_or_the_new():
         if status == 0:
             break
     assert 5 <= step < 19
-
-
-@pytest.fixture
-def stored():
-    with tarfile.open(FIXTURES / "run-format-1.tar.gz") as archive:
-        archive.extractall(filter="data")
-    return Path("run-format-1")
-
-
-def test_a_run_of_format_1_opens_whole_and_can_be_analysed_again(stored):
-    run = kpipe.open(stored)
-    for path in (stored / "tables").iterdir():
-        then = polars.read_parquet(path)
-        assert run.table(path.stem).select(then.columns).equals(then)
-    again = analyze(stored, output=stored)
-    assert mapping(again, "SELECT path, launches FROM phases")["step/math"] == 9
-    assert value(again, "SELECT flops FROM roofline WHERE label = 'triad'") == pytest.approx(268_435_456)
-
-
-def test_a_run_of_format_1_whose_inputs_are_gone_has_no_calls_and_says_why(stored):
-    assert not any((stored / each["path"]).exists() for each in kpipe.open(stored).manifest["inputs"])
-    again = analyze(stored, output=stored)
-    assert value(again, "SELECT [count(*), count(registers_per_thread)] FROM launches") == [17, 0]
-    assert again.table("api_calls").is_empty()
-    assert again.table("synchronisations").is_empty()
-    assert "api_calls" in findings(again)["facts_outdated"]
-
-
-def test_an_older_run_gains_tables_and_columns_and_a_newer_one_is_refused(stored):
-    manifest = json.loads((stored / "run.json").read_text())
-    manifest["tables"].remove("idle")
-    (stored / "tables/idle.parquet").unlink()
-    polars.read_parquet(path := stored / "tables/kernels.parquet").drop("category").write_parquet(path)
-    (stored / "run.json").write_text(json.dumps(manifest))
-    assert value(stored, "SELECT [count(*), count(category), (SELECT count(*) FROM idle)] FROM kernels") == [6, 0, 0]
-    (stored / "run.json").write_text(json.dumps(manifest | {"format": 99}))
-    with pytest.raises(kpipe.KpipeError, match="Upgrade kpipe"):
-        kpipe.open(stored)

@@ -1,4 +1,4 @@
-"""The command line. A command reads its options, and calls kpipe.api."""
+"""The command line. Each command imports what it needs when it is called, so that the others start quickly."""
 
 import io
 import os
@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from kpipe import api
 from kpipe.cli import (
     analyze,
     bench,
@@ -25,6 +24,10 @@ from kpipe.cli import (
     tables,
     whatif,
 )
+from kpipe.core.errors import KpipeError
+from kpipe.core.paths import limit_notes
+from kpipe.core.progress import say
+from kpipe.version import VERSION
 
 _BROKEN_PIPE = 141  # the status of a program that SIGPIPE ended
 
@@ -48,7 +51,7 @@ app.command()(mcp.mcp)
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"kpipe {api.VERSION}")
+        print(f"kpipe {VERSION}")
         raise typer.Exit
 
 
@@ -60,7 +63,11 @@ def _root(
 
     Start with `kpipe demo`, which needs no GPU.
     """
-    api.warn_of_changed_limits()
+    if any(limit_notes().glob("GPU-*")):
+        from kpipe.gpu import limits
+
+        for message in limits.left_changed():
+            say(f"warning: {message}")
 
 
 def main() -> None:
@@ -75,6 +82,6 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit
         sys.exit(_BROKEN_PIPE)
-    except (api.KpipeError, OSError) as error:
-        api.say(f"error: {error}")
+    except (KpipeError, OSError) as error:
+        say(f"error: {error}")
         sys.exit(1)

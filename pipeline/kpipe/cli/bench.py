@@ -35,6 +35,8 @@ def bench(
 
     Example: kpipe bench --ops gemm attention_generation --measure-power --power-limits 700 500 300
     """
+    from kpipe.reporting.terminal import screen
+
     run = api.bench(
         ops,
         output=output,
@@ -48,4 +50,4 @@ def bench(
         resume=resume,
     )
     if run:
-        api.print_run(run)
+        screen.show(run)

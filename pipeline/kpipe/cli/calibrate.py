@@ -22,8 +22,10 @@ def calibrate(
 
     Example: kpipe calibrate --gpu 1
     """
+    from kpipe.reporting.terminal import machine
+
     found = api.calibrate(gpu=gpu)
     if form == PlainFormat.json:
         print(json.dumps(found, indent=1))
     else:
-        api.print_calibration(found)
+        machine.show_calibration(found)

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from kpipe import api
 from kpipe.cli import lists, shared
+from kpipe.core.options import CaptureArguments
+from kpipe.core.systems import check_can_record
 
 
 def capture(
@@ -106,7 +107,7 @@ def capture(
 
     Example: kpipe capture --range step -- python train.py
     """
-    given = api.CaptureArguments(
+    given = CaptureArguments(
         output=output,
         kernels=kernels,
         ranges=ranges,
@@ -145,8 +146,14 @@ def capture(
         keep_report=keep_report,
         report=report,
     )
+    check_can_record(on)
+    from kpipe.capturing import arguments, session
+    from kpipe.capturing.dry_run import commands
+    from kpipe.reporting.terminal import screen
+
+    settings = arguments.settings(command, lists.watts(power_limits), given)
     if dry_run:
-        print(*api.capture_commands(command, lists.watts(power_limits), given), sep="\n")
+        print(*commands(settings), sep="\n")
         return
-    *_, last = api.captures(command, lists.watts(power_limits), given, show=api.print_run)
+    *_, last = session.captures(settings, screen.show)
     raise Exit(last.exit_status)

@@ -9,4 +9,6 @@ def demo(output: shared.Output = None, report: shared.Report = True) -> None:
 
     Example: kpipe demo -o /tmp/demo
     """
-    api.print_run(api.demo(output=output, report=report))
+    from kpipe.reporting.terminal import screen
+
+    screen.show(api.demo(output=output, report=report))

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from kpipe import api
+from kpipe.core.progress import say
 
 GATE_FAILED = 3
 
@@ -40,13 +41,15 @@ def diff(
 
     Example: kpipe diff reports/before reports/after --fail-over 5%
     """
+    from kpipe.reporting.terminal import comparison
+
     found = api.diff(a, b, step=step, fail_over=fail_over, fail_over_energy=fail_over_energy, page=page)
     if form == Format.json:
         print(json.dumps(asdict(found) | {"changed": found.changed}, indent=1), flush=True)
     else:
-        api.print_comparison(found, as_markdown=form == Format.markdown)
+        comparison.show(found, as_markdown=form == Format.markdown)
     for message in found.warnings:
-        api.say(f"warning: {message}")
+        say(f"warning: {message}")
     for message in found.failures:
-        api.say(f"failed: {message}")
+        say(f"failed: {message}")
     raise Exit(GATE_FAILED if found.failures else 0)

@@ -25,13 +25,16 @@ def doctor(
 
     Example: ncu ./app 2>&1 | kpipe doctor --log -
     """
+    from kpipe.diagnosis import checkup
+    from kpipe.reporting.terminal import machine
+
     if log:
-        explanation = api.explain_log(shared.read_file_or_stdin(log), environment)
+        explanation = checkup.explain_log(shared.read_file_or_stdin(log), environment)
         if form == PlainFormat.json:
             print(json.dumps(explanation, indent=1))
         else:
-            api.print_explanation(explanation)
+            machine.show_explanation(explanation)
     elif form == PlainFormat.json:
         print(json.dumps(api.doctor(), indent=1))
     else:
-        api.print_checkup(api.doctor())
+        machine.show_checkup(api.doctor())

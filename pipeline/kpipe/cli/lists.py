@@ -7,7 +7,7 @@ from typing import Any
 from typer import BadParameter
 from typer.core import TyperCommand
 
-from kpipe import api
+from kpipe.core.errors import KpipeError
 
 _WATTS = r"\d+(\.\d+)?[wW]?"
 
@@ -61,6 +61,6 @@ def shapes(settings: list[str] | None) -> dict[str, list[int | str]]:
         name, _, text = setting.partition("=")
         values = text.split(",")
         if not name or not all(values):
-            raise api.KpipeError(f"--shapes {setting!r}: write a name and its values, such as m=16,4096")
+            raise KpipeError(f"--shapes {setting!r}: write a name and its values, such as m=16,4096")
         grid[name] = [int(value) if value.removeprefix("-").isdecimal() else value for value in values]
     return grid

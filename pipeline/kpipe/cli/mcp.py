@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from kpipe import api
+from kpipe.core.errors import KpipeError
 
 
 def mcp() -> None:
@@ -11,7 +11,7 @@ def mcp() -> None:
     Example: claude mcp add kpipe -- kpipe mcp
     """
     if not find_spec("mcp"):
-        raise api.KpipeError("`kpipe mcp` needs kpipe's mcp extra: `pip install mcp`")
+        raise KpipeError("`kpipe mcp` needs kpipe's mcp extra: `pip install mcp`")
     from kpipe.mcp import server
 
     server.run("stdio")

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from kpipe import api
 from kpipe.cli import shared
+from kpipe.core.errors import KpipeError
 
 
 def show(
@@ -20,12 +21,18 @@ def show(
 
     Example: kpipe show reports/train findings
     """
+    from kpipe.reporting.terminal import kernel as kernel_screen
+    from kpipe.reporting.terminal import results, screen
+    from kpipe.store import catalogue
+
     run = api.open(path)
     if kernel and table:
-        raise api.KpipeError("give either a table or --kernel")
-    if kernel:
-        api.print_kernel(run, kernel, form)
+        raise KpipeError("give either a table or --kernel")
+    if kernel and form == shared.Format.table:
+        kernel_screen.show(run, kernel)
+    elif kernel:
+        results.show_query([run], kernel_screen.query(run, kernel), form)
     elif table is None and form == shared.Format.table:
-        api.print_run(run)
+        screen.show(run)
     else:
-        api.print_table(run, table or "summary", form)
+        results.show_query([run], f"FROM {catalogue.table(table or 'summary').name}", form)

@@ -7,6 +7,7 @@ from typer import Argument, BadParameter, Option
 
 from kpipe import api
 from kpipe.cli import shared
+from kpipe.core.text import decode
 
 
 def sql(
@@ -25,14 +26,17 @@ def sql(
 
     Example: kpipe sql reports/train "select label, energy_j from energy order by 2 desc"
     """
+    from kpipe.reporting.terminal import results
+    from kpipe.store import catalogue
+
     if file and recipe:
         raise BadParameter("give --file or --recipe, not both")
     if recipe:
-        query = api.recipe(recipe)
+        query = catalogue.recipe(recipe)
     elif file:
-        query = api.decode(shared.read_file_or_stdin(file))
+        query = decode(shared.read_file_or_stdin(file))
     elif len(arguments) > 1:
         query = arguments.pop()
     else:
         raise BadParameter("give a run folder and then a query, --file or --recipe")
-    api.print_query([api.open(path) for path in arguments], query, form, each_run=bool(recipe))
+    results.show_query([api.open(path) for path in arguments], query, form, each_run=bool(recipe))

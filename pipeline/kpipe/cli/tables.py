@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Argument
 
-from kpipe import api
 from kpipe.cli import shared
 
 
@@ -16,4 +15,8 @@ def tables(
 
     Example: kpipe tables roofline
     """
-    api.print_reference(names or [], form)
+    from kpipe.reporting.terminal import reference
+    from kpipe.store import catalogue
+
+    wanted = [catalogue.table(name) for name in names or catalogue.tables()]
+    reference.show_tables(wanted, form, with_recipes=not names)

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kpipe import api
+from kpipe.core.errors import KpipeError
 
 
 class Format(StrEnum):
@@ -25,7 +26,7 @@ def _factors(flag: str, given: list[str] | None) -> dict[str, float]:
         try:
             factors[name] = float(factor.strip().rstrip("xX×"))
         except ValueError as error:
-            raise api.KpipeError(f"{flag} takes a name and a factor, as in NAME=1.5, not {text!r}") from error
+            raise KpipeError(f"{flag} takes a name and a factor, as in NAME=1.5, not {text!r}") from error
     return factors
 
 
@@ -48,6 +49,8 @@ def whatif(
 
     Example: kpipe whatif reports/train --no-sync --speedup gemm=2
     """
+    from kpipe.reporting.terminal import predictions
+
     found = api.whatif(
         run,
         graphs=graphs,
@@ -59,4 +62,4 @@ def whatif(
     if form == Format.json:
         print(json.dumps(asdict(found), indent=1))
     else:
-        api.print_prediction(found)
+        predictions.show_prediction(found)

@@ -16,7 +16,7 @@ from kpipe.core.findings import Finding, finding
 from kpipe.core.options import Options
 from kpipe.core.text import as_utf8
 from kpipe.facts.model import Facts
-from kpipe.facts.schema import FIRST_WITH_CALLS, VERSION
+from kpipe.facts.schema import VERSION
 from kpipe.store.manifest import InputEntry
 
 
@@ -83,7 +83,5 @@ def load(
             raise KpipeError(
                 f"{damaged} is damaged, and {run / entry['path']}, which it was read from, is gone or changed"
             )
-        facts = loaded[entry["facts"]] = Facts.load(folder.absolute())
-        if facts.version < FIRST_WITH_CALLS and facts.count("activities"):
-            findings.append(finding("facts_outdated", input=label))
+        loaded[entry["facts"]] = Facts.load(folder.absolute())
     return list(loaded.values())

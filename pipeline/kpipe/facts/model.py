@@ -4,11 +4,12 @@ import json
 import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow.parquet as pq
 
 from kpipe.core.findings import Finding
+from kpipe.facts import upgrade
 from kpipe.facts.schema import VERSION
 
 InputKind = Literal["trace", "summary", "counters", "power", "benchmarks", "replay", "program"]
@@ -28,6 +29,10 @@ def _checksum(path: Path) -> int:
         while block := file.read(1 << 20):
             checksum = zlib.crc32(block, checksum)
     return checksum
+
+
+def _description(folder: Path) -> dict[str, Any]:
+    return upgrade.description(json.loads((folder / DESCRIPTION).read_text()))
 
 
 @dataclass
@@ -107,7 +112,7 @@ class Facts:
         path = folder / DESCRIPTION
         try:
             cls.load(folder)
-            checksums = json.loads(path.read_text()).get("checksums", {})  # version 1 has none
+            checksums = _description(folder)["checksums"]
             for path in {*folder.glob("*.parquet"), *(folder / name for name in checksums)}:
                 with path.open("rb") as file:
                     pq.read_metadata(file)
@@ -120,10 +125,8 @@ class Facts:
     @classmethod
     def load(cls, folder: Path) -> "Facts":
         """Read the facts that any release stored in this folder."""
-        stored = json.loads((folder / DESCRIPTION).read_text())
-        stored.pop("checksums", None)
-        if stored["version"] == 1:
-            stored["gpus"] = stored.pop("cards")
+        stored = _description(folder)
+        del stored["checksums"]
         stored["gpus"] = [GpuInfo(**gpu) for gpu in stored["gpus"]]
         stored["processes"] = [Process(**process) for process in stored["processes"]]
         stored["findings"] = [Finding(**finding) for finding in stored["findings"]]

@@ -9,10 +9,9 @@ from enum import IntEnum, StrEnum
 
 import pyarrow as pa
 
-# Raise this when a source's output changes. Inputs that are still there are then read again.
+# Raise this when a source's output changes. Inputs that are still there are then read again. For the others,
+# upgrade.py says how the older facts differ.
 VERSION = 4
-FIRST_WITH_CALLS = 2  # earlier facts have no API calls, synchronisations, registers or shared memory
-RENAMED_SINCE_VERSION_1 = {"gpu": "card"}  # each column's name today, and its name then
 
 
 class ActivityKind(IntEnum):

@@ -1,6 +1,5 @@
 """Builds the command line of the nsys pass."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

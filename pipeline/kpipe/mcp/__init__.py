@@ -1,4 +1,4 @@
-"""The tools that `kpipe mcp` offers to coding agents. Each calls kpipe.api, and none starts a workload."""
+"""The tools that `kpipe mcp` offers to coding agents. None starts a workload."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,10 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from kpipe import api
+from kpipe.core.errors import KpipeError
+from kpipe.core.text import as_utf8
+from kpipe.store import catalogue, confined
+from kpipe.version import VERSION
 
 P = ParamSpec("P")
 Result = dict[str, Any]
@@ -29,7 +33,7 @@ FROM fixes LEFT JOIN kernels USING (kernel_id) LEFT JOIN modules USING (module_i
 ORDER BY position
 """
 
-server = MCPServer("kpipe", instructions=_INSTRUCTIONS, version=api.VERSION, log_level="WARNING")
+server = MCPServer("kpipe", instructions=_INSTRUCTIONS, version=VERSION, log_level="WARNING")
 
 
 def _tool(*, writes: bool = False) -> Callable[[Callable[P, Result]], Callable[P, Result]]:
@@ -40,7 +44,7 @@ def _tool(*, writes: bool = False) -> Callable[[Callable[P, Result]], Callable[P
         def tool(*arguments: P.args, **keywords: P.kwargs) -> Result:
             try:
                 return function(*arguments, **keywords)
-            except (api.KpipeError, OSError) as error:
+            except (KpipeError, OSError) as error:
                 raise ToolError(str(error)[:_LONGEST_ERROR]) from error
 
         server.add_tool(tool, annotations=ToolAnnotations(read_only_hint=not writes, open_world_hint=False))
@@ -50,7 +54,7 @@ def _tool(*, writes: bool = False) -> Callable[[Callable[P, Result]], Callable[P
 
 
 def _records(run: str, query: str) -> list[Result]:
-    found = api.confined_sql(run, query, _MOST_LISTED)
+    found = confined.query(api.open(run), query, _MOST_LISTED)
     return [dict(zip(found["columns"], row, strict=True)) for row in found["rows"]]
 
 
@@ -84,13 +88,16 @@ def analyze(
 @_tool()
 def tables(name: str | None = None) -> Result:
     """List the tables that every run has. With a name, describe that table's columns."""
-    return api.describe_tables(name)
+    if name is None:
+        return {"tables": {each.name: each.meaning for each in catalogue.tables().values()}}
+    table = catalogue.table(name)
+    return {"meaning": table.meaning, "columns": {each.name: f"{each.type}. {each.meaning}" for each in table.columns}}
 
 
 @_tool()
 def sql(run: str, query: str, max_rows: int = 100) -> Result:
     """Run one DuckDB SELECT on a run's tables, for at most 10 s and 1,000 rows. `truncated` says if there were more."""
-    return dict(api.confined_sql(run, query, max_rows))
+    return dict(confined.query(api.open(run), as_utf8(query), max_rows))
 
 
 @_tool()

@@ -1,13 +1,11 @@
 """The gate judges by what each step took, and passes no runs that cannot be compared."""
 
 import runpy
-import tarfile
-from pathlib import Path
 
 import pytest
 
 import kpipe
-from support import FIXTURES, ROOT, analyze, cli
+from support import FIXTURES, ROOT, analyze, cli, stored_run
 from traces import MS, US, S, Trace
 
 KERNELS = [("a", 6 * MS, 100), ("b", 3 * MS, 100), ("c", MS, 100)]
@@ -80,9 +78,7 @@ def test_a_named_phase_is_compared_by_itself():
 
 
 def test_a_run_of_the_first_release_is_compared_by_its_steps_and_left_as_it_is():
-    with tarfile.open(FIXTURES / "run-format-1.tar.gz") as archive:
-        archive.extractall("old", filter="data")
-    (manifest,) = Path("old").rglob("run.json")
+    manifest = stored_run("900cd62") / "run.json"
     before = manifest.read_bytes()
     assert kpipe.diff(manifest.parent, manifest.parent, fail_over="0%").failures == []
     assert manifest.read_bytes() == before

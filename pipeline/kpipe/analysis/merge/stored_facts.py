@@ -4,8 +4,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kpipe.core import database
+from kpipe.facts import upgrade
 from kpipe.facts.model import Facts
-from kpipe.facts.schema import RENAMED_SINCE_VERSION_1, TABLES
+from kpipe.facts.schema import TABLES
 
 _SQL_TYPES = {
     pa.int8(): "TINYINT",
@@ -38,7 +39,7 @@ def relation(facts: Facts | None, table: str) -> str:
             stored = pq.read_schema(file).names
     select_list = ["file_row_number AS position"]
     for field in TABLES[table].fields:
-        spellings = field.name, RENAMED_SINCE_VERSION_1.get(field.name)
-        value = next((name for name in spellings if name in stored), f"NULL::{_SQL_TYPES[field.type]}")
+        name = upgrade.stored_name(field.name, facts.version) if facts else field.name
+        value = name if name in stored else f"NULL::{_SQL_TYPES[field.type]}"
         select_list.append(f"{value} AS {field.name}")
     return f"(SELECT {', '.join(select_list)} FROM {source})"

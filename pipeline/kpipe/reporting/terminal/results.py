@@ -5,14 +5,17 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, TextIO
 
 from kpipe.core.database import Connection
-from kpipe.core.text import printable
+from kpipe.core.errors import KpipeError
+from kpipe.core.text import as_utf8, printable
 from kpipe.reporting.terminal.console import Grid, Screen
-from kpipe.store.query import unique_names
+from kpipe.store import write_guard
+from kpipe.store.query import for_each_run, querying, unique_names
+from kpipe.store.run import Run
 
 SCREEN_ROWS = 100
 FORMULA = re.compile(r"^(\s*[=+\-@]|[\t\r])")  # text that a spreadsheet would run
@@ -106,3 +109,15 @@ def write(result: Connection, form: str) -> None:
         Screen().grid(_grid(columns, result.fetchmany(SCREEN_ROWS)))
         if result.fetchone():
             print(f"… the first {SCREEN_ROWS} rows; a pipe or --format csv gets them all", file=sys.stderr)
+
+
+def show_query(runs: Sequence[Run], query: str, form: str, each_run: bool = False) -> None:
+    """Print the result of a user's SQL. Several runs are queried together, or each alone."""
+    query = as_utf8(query)
+    runs = list({run.folder.resolve(): run for run in runs}.values())
+    with querying(runs, query) as connection:
+        if not connection.extract_statements(query):
+            raise KpipeError("the query is empty")
+        write_guard.check(connection, query, (), runs)
+        is_split = each_run and len(runs) > 1
+        write(for_each_run(runs, query, connection) if is_split else connection.execute(query), form)
