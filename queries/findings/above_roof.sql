@@ -1,5 +1,3 @@
 -- Work that claims to beat its roof.
---
--- Needs all ranks.
 SELECT arg_max(label, efficiency) AS kernel, max(efficiency) AS efficiency
 FROM roofline WHERE roofline.efficiency > 1.05 HAVING count(*) > 0

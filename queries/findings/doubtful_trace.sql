@@ -1,6 +1,4 @@
 -- Signs that the trace does not show what happened.
---
--- Needs all ranks.
 WITH counted AS (
     SELECT sum(activities) AS activities, sum(without_call) AS without_call, sum(early) AS early, max(earliest_ns) AS earliest_ns
     FROM _call_tallies

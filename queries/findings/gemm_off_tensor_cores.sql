@@ -1,4 +1,6 @@
 -- Matrix products on the plain pipes of a GPU that has tensor cores: by their counters, or else by their names.
+--
+-- Runs in parts.
 SELECT gpu, sum(total_ns - least(total_ns, coalesce(sol_mem_ns * r.launches, 0))) AS at_stake_ns,
     arg_max(label, total_ns) AS kernel, sum(total_ns) AS time_ns
 FROM roofline r JOIN (SELECT gpu, compute_capability FROM gpus) USING (gpu)

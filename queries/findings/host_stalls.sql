@@ -1,4 +1,6 @@
 -- Long gaps that recur. Those that follow a synchronisation have a finding of their own.
+--
+-- Runs in parts.
 WITH stalls AS (
     SELECT i.gpu, p.path, i.duration_ns FROM _typical_idle i LEFT JOIN phases p USING (phase_id)
     WHERE i.host_ns >= 1e6 AND (NOT after_sync OR i.duration_ns >= 1e8)

@@ -1,4 +1,6 @@
 -- Phases in which the GPU runs dry between launches. A gap of over a millisecond is other work on the host.
+--
+-- Runs in parts.
 WITH waits AS (
     SELECT gpu, phase_id, count(*) AS gaps, sum(duration_ns) AS lost_ns FROM _typical_idle
     WHERE host_ns > 0 AND NOT after_sync AND duration_ns < 1e6 GROUP BY ALL

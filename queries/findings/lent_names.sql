@@ -1,6 +1,4 @@
 -- How much of the kernel time has found its names in a framework's trace. Steady steps decide, where there are any.
---
--- Needs all ranks.
 WITH coverage AS (
     SELECT min(input) AS input, bool_or(is_same_run) AS is_same_run, sum(lent_ns) = 0 AS is_unmatched,
         coalesce(ratio(sum(lent_ns) FILTER (steady), sum(kernel_ns) FILTER (steady)), ratio(sum(lent_ns), sum(kernel_ns))) AS share

@@ -1,6 +1,4 @@
 -- What the run lacks.
---
--- Needs all ranks.
 SELECT 'no_power' AS finding WHERE traced() AND NOT EXISTS (FROM _placements WHERE has_power)
 UNION ALL SELECT 'no_counters' WHERE EXISTS (FROM kernels) AND NOT EXISTS (FROM _work)
 UNION ALL SELECT 'no_trace' WHERE NOT traced() AND EXISTS (FROM profiles)

@@ -1,5 +1,7 @@
 -- Launches that leave most SMs without a block. The first 5 µs of any launch are overhead that no grid removes.
 -- A library's kernel is left out, since the user does not choose its grid.
+--
+-- Runs in parts.
 WITH narrow AS (
     SELECT gpu, kernel_id, sm_count, grid_x::DOUBLE * grid_y * grid_z AS blocks,
         sum(share_ns - 5000) * (1 - blocks / sm_count) AS lost_ns

@@ -1,5 +1,3 @@
 -- Declared FLOPs whose pipe is not known.
---
--- Needs all ranks.
 SELECT count(DISTINCT label) AS kernels
 FROM roofline WHERE work_source <> 'counters' AND flops > 0 AND pipe IS NULL HAVING count(*) > 0

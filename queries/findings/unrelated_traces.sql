@@ -1,6 +1,4 @@
 -- Traces that cannot be ranks of one job: one shares no kernel with the others, or ended before another began.
---
--- Needs all ranks.
 WITH used AS (SELECT input, kernel_id, start_ns, end_ns FROM _tallies JOIN _processes USING (process) WHERE kind = 'kernel'),
 traces AS (
     SELECT input, min(start_ns) AS start_ns, max(end_ns) AS end_ns,

@@ -1,5 +1,7 @@
 -- A start that is unlike the rest. It ends with the first steady step, or, with no steps, once a twentieth of the
 -- launches are done.
+--
+-- Runs in parts.
 WITH ends AS (
     SELECT gpu, steady_from_ns AS steady_ns, 'warm_up_set_aside' AS finding FROM _step_means WHERE leads_gpu
     UNION ALL

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from kpipe.core import database, sql_parsing
 from kpipe.core.options import Options
-from kpipe.engine import graph
+from kpipe.engine import graph, stages
 from kpipe.engine.context import GraphError, Workspace
 from kpipe.engine.declarations import Column, Node, Table
 from kpipe.store import catalogue
@@ -111,3 +111,10 @@ def test_any_type_of_duckdb_can_be_a_column_and_no_other():
     assert [(each.type, each.meaning) for each in columns] == [("VARCHAR[]", "One."), ("DECIMAL(9,2)", "Two.")]
     with database.connect() as connection, pytest.raises(duckdb.CatalogException):
         catalogue.parse_table(connection, "t", sql.replace("VARCHAR[]", "VARCHR"))
+
+
+def test_a_node_in_parts_cannot_read_what_needs_the_whole_job():
+    nodes = [Node("each", idle, [], ["a"], in_parts=True), Node("all", idle, ["a"], ["b"])]
+    assert [[node.name for node in stage] for stage in stages.divide(nodes).values()] == [[], ["each"], ["all"]]
+    with pytest.raises(GraphError, match="cannot run in parts"):
+        stages.divide([*nodes, Node("each again", idle, ["b"], [], in_parts=True)])

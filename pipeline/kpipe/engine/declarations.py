@@ -103,11 +103,16 @@ class Node:
     reads: Sequence[Resource]
     makes: Sequence[Resource]
     after: Sequence[str] = ()  # nodes that must have finished, although it reads nothing of theirs
-    earliest: Stage = Stage.BEFORE  # it runs in a later stage if it reads something of that one's
+    in_parts: bool = False  # whether each row that it makes or reports is about one GPU or one process
+
+    @property
+    def runs_in_parts(self) -> bool:
+        """Whether it may see a large job one part at a time. Columns exist only there."""
+        return self.in_parts or any(isinstance(resource, Column) for resource in (*self.reads, *self.makes))
 
 
 def node(
-    name: str, *, reads: Sequence[Resource], makes: Sequence[Resource], earliest: Stage = Stage.BEFORE
+    name: str, *, reads: Sequence[Resource], makes: Sequence[Resource], in_parts: bool = False
 ) -> Callable[[Callable[["Context"], None]], Node]:
     """Turn a function of the context into a node."""
-    return lambda run: Node(name, run, reads, makes, earliest=earliest)
+    return lambda run: Node(name, run, reads, makes, in_parts=in_parts)

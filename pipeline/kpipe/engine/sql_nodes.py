@@ -7,12 +7,12 @@ from pathlib import Path
 from kpipe.core import database, sql_parsing
 from kpipe.core.findings import Finding
 from kpipe.engine.context import Context, GraphError
-from kpipe.engine.declarations import Node, Stage, Table, name_of
+from kpipe.engine.declarations import Node, Table, name_of
 from kpipe.store import catalogue
 
 FINDINGS = Table("_findings", Finding)
 _VIEW_ENDING = ".view"  # internal/NAME.view.sql is a view, and any other file there is a stored table
-_NEEDS_ALL_RANKS = "-- Needs all ranks."  # in a file whose rows are not each about one GPU or one process
+_IN_PARTS = "-- Runs in parts."  # in a file whose rows are each about one GPU or one process
 # Version 2 stores integers as differences. Letting the writer try larger dictionaries costs a fifth more time.
 _PARQUET_OPTIONS = "PARQUET_VERSION V2, DICTIONARY_SIZE_LIMIT 256, WRITE_BLOOM_FILTER false"
 
@@ -73,8 +73,7 @@ def load(python_nodes: Sequence[Node], tables_folder: Path) -> list[Node]:
     made = made_in_python | working.keys() | catalogue.tables().keys()
 
     def node(title: str, run: Callable[[Context], None], query: str, makes: list[str], file: str) -> Node:
-        earliest = Stage.AFTER if _NEEDS_ALL_RANKS in file.splitlines() else Stage.BEFORE
-        return Node(title, run, _reads(title, query, made), makes, earliest=earliest)
+        return Node(title, run, _reads(title, query, made), makes, in_parts=_IN_PARTS in file.splitlines())
 
     nodes = []
     for name, (kind, query) in working.items():
@@ -87,4 +86,4 @@ def load(python_nodes: Sequence[Node], tables_folder: Path) -> list[Node]:
         for name, query in catalogue.sql_files("findings").items()
     ]
     reporters = [node.name for node in (*python_nodes, *finders)]
-    return [*nodes, *finders, Node("findings", _collect_findings, [], [FINDINGS], reporters, Stage.AFTER)]
+    return [*nodes, *finders, Node("findings", _collect_findings, [], [FINDINGS], reporters)]

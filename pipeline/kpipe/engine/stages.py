@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kpipe.core import database
 from kpipe.engine import graph, sql_nodes
-from kpipe.engine.context import Context
+from kpipe.engine.context import Context, GraphError
 from kpipe.engine.declarations import Node, Stage, name_of
 from kpipe.store import catalogue
 
@@ -38,10 +38,17 @@ class Stored:
 
 
 def divide(nodes: Sequence[Node]) -> dict[Stage, list[Node]]:
-    """Put each node in the earliest stage that it allows and in which all that it waits for is done."""
-    waits_for, stage_of = graph.dependencies(nodes), {node.name: node.earliest for node in nodes}
+    """Give each node its stage. One that has not asked to run in parts sees the whole job, before them or after."""
+    waits_for, by_name = graph.dependencies(nodes), {node.name: node for node in nodes}
+    stage_of: dict[str, Stage] = {}
     for name in TopologicalSorter(waits_for).static_order():
-        stage_of[name] = max(stage_of[each] for each in {name, *waits_for[name]})
+        latest = max((stage_of[each] for each in waits_for[name]), default=Stage.BEFORE)
+        if not by_name[name].runs_in_parts:
+            stage_of[name] = Stage.BEFORE if latest is Stage.BEFORE else Stage.AFTER
+        elif latest is Stage.AFTER:
+            raise GraphError(f"the node {name!r} cannot run in parts, since it reads something of the whole job")
+        else:
+            stage_of[name] = Stage.PART
     return {
         stage: [
             replace(node, after=[name for name in node.after if stage_of[name] == stage])

@@ -1,5 +1,7 @@
 -- For each synchronisation: its operator and its place in the user's code, from its own trace or from a lender's.
 -- A lender's stands for one of the run if both are the same in number after an activity with the same site.
+--
+-- Runs in parts.
 WITH lent_sites AS (
     SELECT lender, position, call_ns, hash(transfer, operator, modules, location, model_location) AS site
     FROM _lent_activities WHERE call_ns IS NOT NULL

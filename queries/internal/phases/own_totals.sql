@@ -1,6 +1,8 @@
 -- For each range instance and GPU: the totals of its direct members.
 -- analysis/attribution/totals.py adds the ranges inside it, and combines each column as its prefix says.
 -- With this many groups, if() is faster than FILTER.
+--
+-- Runs in parts.
 SELECT member_of AS range_id, gpu,
     min(start_ns) AS min_start_ns, max(end_ns) AS max_end_ns,
     min(idle_before_ns) AS min_idle_ns, max(idle_before_ns) AS max_idle_ns,

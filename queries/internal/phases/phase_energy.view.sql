@@ -1,4 +1,6 @@
 -- For each phase: its energy. That is measured if it had the GPU to itself for stretches that the sensor resolves.
+--
+-- Runs in parts.
 SELECT phase_id,
     sum_j + sum_idle_j AS joules,
     sum_share_ns >= 0.98 * (sum_window_ns - sum_idle_ns) AS is_alone,

@@ -1,5 +1,7 @@
 -- For each path and GPU: what the host did and declared in it, beside the totals of its work on that GPU.
 -- A path with no GPU work has one row, which is on its process's GPU if that uses just one.
+--
+-- Runs in parts.
 WITH on_host AS (
     SELECT path_id, count(*) AS instances, min(start_ns) AS start_ns, sum(end_ns - start_ns) AS host_ns,
         sum(items) AS items, count(parent_phase_id) > 0 AS has_parent,

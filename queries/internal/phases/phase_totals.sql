@@ -1,5 +1,7 @@
 -- For each path and GPU: the totals of its instances. Where their windows overlap, the overlap counts once.
 -- Instances whose work runs from 0 to 5 and from 3 to 9 have a window of 9.
+--
+-- Runs in parts.
 WITH RECURSIVE overlapping AS (SELECT member_of, gpu, start_ns, end_ns FROM _members WHERE overlapped),
 captured AS (
     SELECT if(r.kind = 'operator', parent_phase_id, r.range_id) AS member_of, gpu, count(*) AS launches, sum(duration_ns) AS ns

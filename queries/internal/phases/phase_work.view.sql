@@ -1,4 +1,6 @@
 -- For each phase: its FLOPs and bytes. An annotation stands in unless counters cover nine tenths of its kernel time.
+--
+-- Runs in parts.
 SELECT phase_id,
     coalesce(sum_counted_ns, 0) < 0.9 * sum_kernel_ns AND declared_flops IS NOT NULL AND is_on_one_gpu AS is_declared,
     if(is_declared, declared_flops, sum_flops) AS known_flops,

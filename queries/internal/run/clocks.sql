@@ -1,4 +1,6 @@
 -- For each GPU: the clock, the limit and the throttling that the power log shows.
+--
+-- Runs in parts.
 WITH all_spans AS (
     SELECT gpu, start_ns, end_ns FROM _spans
     UNION ALL SELECT gpu, start_ns, end_ns FROM _gpu_energy WHERE start_ns IS NOT NULL

@@ -1,4 +1,6 @@
 -- Every activity, with all that the Python nodes found out about it. docs/internals.md lists the columns.
+--
+-- Runs in parts.
 SELECT * REPLACE (on_gpu(work_id, gpu) AS work_id),
     end_ns - start_ns AS duration_ns,
     1 / pass_size AS portion,  -- of its work, which an annotation may declare for a pass of several launches

@@ -1,4 +1,6 @@
 -- The API calls that the run's cuts keep. With no cut the second half folds away, and so costs nothing.
+--
+-- Runs in parts.
 FROM _api_calls WHERE NOT is_cut()
 UNION ALL
 SELECT c.* FROM _api_calls c JOIN _kept_host_spans k USING (process)

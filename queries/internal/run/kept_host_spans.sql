@@ -1,5 +1,7 @@
 -- Under a cut: for each process, the stretch of host time that the kept work and ranges cover.
 -- A range can reach far beyond --start and --end, so it counts only between those.
+--
+-- Runs in parts.
 SELECT process, min(from_ns) AS from_ns, max(to_ns) AS to_ns FROM (
     SELECT process, call_ns AS from_ns, call_ns AS to_ns FROM _events WHERE is_cut()
     UNION ALL

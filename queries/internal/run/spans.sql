@@ -1,4 +1,6 @@
 -- For each GPU: its span, and how the time and energy inside it divide.
+--
+-- Runs in parts.
 WITH totals AS (
     SELECT gpu, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
         max(idle_to_ns) - min(idle_from_ns) AS idle_ns,

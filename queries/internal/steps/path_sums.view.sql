@@ -1,3 +1,5 @@
 -- The critical path of each replay, by kernel and phase.
+--
+-- Runs in parts.
 SELECT p.process, p.gpu, p.kind, kernel_id, p.phase_id, sum(ns) AS ns
 FROM _path_parts p LEFT JOIN _sampled_events USING (activity_id) GROUP BY ALL

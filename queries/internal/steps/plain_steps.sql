@@ -1,7 +1,5 @@
 -- For each process and GPU: its steady step with no profiler, where that is known. The cost of tracing is what the two
 -- replays differ by. Ranks that communicate go at the pace of the slowest, so for them the slowest of each counts.
---
--- Needs all ranks.
 WITH costed AS (
     SELECT *, if(is_coupled,
         max(with_tracing_ns) FILTER (is_coupled) OVER () - max(replayed_ns) FILTER (is_coupled) OVER (),

@@ -1,4 +1,6 @@
 -- For each process and GPU that has steps: the mean steady step. A GPU's figures are those of its busiest process.
+--
+-- Runs in parts.
 WITH means AS (
     SELECT process, gpu, count(*) AS steps, any_value(source) AS step_source, any_value(name) AS step_name,
         avg(end_ns - start_ns) AS step_ns, median(end_ns - start_ns) AS step_median_ns,

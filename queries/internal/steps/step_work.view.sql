@@ -1,5 +1,7 @@
 -- For each process and GPU: the work of one steady step, and the items in it.
 -- MFU counts the FLOPs of matrix products, convolutions and attention, or those that the user declared.
+--
+-- Runs in parts.
 WITH parts AS (
     SELECT process, gpu, duration_ns, activities / steps AS launches, passes / steps AS passes, flops, dram_bytes, math_ns,
         memory_ns, pipe LIKE 'tensor%' OR source = 'annotation' OR category IN ('gemm', 'convolution', 'attention') AS is_model

@@ -1,4 +1,6 @@
 -- For each GPU: the wall time and the busy time of its steady steps, or of its whole span if it has none.
+--
+-- Runs in parts.
 SELECT gpu, coalesce(m.steps, 0) AS steps, step_name, coalesce(m.steps * step_ns, end_ns - start_ns) AS span_ns,
     coalesce(m.steps * step_busy_ns, busy_ns) AS busy_ns
 FROM _spans LEFT JOIN (FROM _step_means WHERE leads_gpu) m USING (gpu)

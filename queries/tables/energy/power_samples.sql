@@ -1,4 +1,6 @@
 -- One row per reading of a GPU's sensors.
+--
+-- Runs in parts.
 CREATE TABLE power_samples (
     gpu INTEGER,    -- The GPU.
     time_ns BIGINT, -- On the run's clock; negative before the trace began.

@@ -1,4 +1,6 @@
 -- One row per module that launches kernels, on each rank and GPU. Its figures include those of the modules in it.
+--
+-- Runs in parts.
 CREATE TABLE modules (
     module_id BIGINT,        -- As in `launches`.
     parent_id BIGINT,        -- The module that calls it.

@@ -1,4 +1,6 @@
 -- One row per operator and set of input shapes, on each rank and GPU. A launch belongs to the innermost operator.
+--
+-- Runs in parts.
 CREATE TABLE operators (
     operator_id BIGINT,     -- As in `launches`.
     rank INTEGER,           -- Rank of the process.

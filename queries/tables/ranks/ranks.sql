@@ -1,6 +1,4 @@
 -- One row per rank and GPU that it ran kernels on.
---
--- Needs all ranks.
 CREATE TABLE ranks (
     rank INTEGER,               -- The launcher's rank, or that in the name of its file, or else the ordinal of the process.
     gpu INTEGER,                -- The GPU.

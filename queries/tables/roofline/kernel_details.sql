@@ -1,5 +1,7 @@
 -- One row per kernel, launch configuration and amount of work, for the kernel's author. `capture --kernel` and ncu's
 -- `--set full` collect the counters that it needs, and without those only the trace's columns are filled.
+--
+-- Runs in parts.
 CREATE TABLE kernel_details (
     work_id BIGINT,               -- Row of `roofline`.
     gpu INTEGER,                  -- The GPU.

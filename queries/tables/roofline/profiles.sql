@@ -1,6 +1,4 @@
 -- One row per launch that ncu measured.
---
--- Needs all ranks.
 CREATE TABLE profiles (
     profile_id BIGINT,  -- In the order that ncu measured them.
     kernel_id BIGINT,   -- Row of `kernels`.

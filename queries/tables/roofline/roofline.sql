@@ -1,5 +1,7 @@
 -- One row per GPU and set of launches of one kernel that do the same work. Launches whose work is unknown keep a
 -- row for each shape, with NULLs. An annotation that spans unlike launches has one row for them all, with no kernel.
+--
+-- Runs in parts.
 CREATE TABLE roofline (
     work_id BIGINT,                -- What `launches.work_id` refers to.
     gpu INTEGER,                   -- The GPU.

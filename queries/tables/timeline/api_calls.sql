@@ -1,5 +1,7 @@
 -- One row per call of the CUDA runtime or driver. Under a cut, a rank keeps its calls from the first that asked for
 -- kept work or lies in a kept range to the last.
+--
+-- Runs in parts.
 CREATE TABLE api_calls (
     rank INTEGER,         -- Rank of the process.
     pid BIGINT,           -- Process.

@@ -1,4 +1,6 @@
 -- One row per graph launch that was recorded as a whole. The kernels inside it are in no table.
+--
+-- Runs in parts.
 CREATE TABLE graphs (
     gpu INTEGER,        -- The GPU.
     rank INTEGER,       -- Rank of the process.

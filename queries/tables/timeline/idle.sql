@@ -1,6 +1,8 @@
 -- One row per gap in which a GPU ran nothing. A gap belongs to the activity that ends it.
 --
 -- Kernels from 0 to 4 and from 10 to 12, the second of whose calls returned at 7, give one gap: 3 of host_ns and 3 queued.
+--
+-- Runs in parts.
 CREATE TABLE idle (
     gpu INTEGER,        -- The GPU.
     rank INTEGER,       -- Rank of that activity's process.

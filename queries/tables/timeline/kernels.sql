@@ -1,6 +1,4 @@
 -- One row per distinct kernel. Times are the trace's; with no trace, an nsys summary's or else ncu's.
---
--- Needs all ranks.
 CREATE TABLE kernels (
     kernel_id BIGINT,     -- Hash of the mangled name where that is known, else of the name; the same in every run.
     name VARCHAR,         -- Demangled, with template arguments.

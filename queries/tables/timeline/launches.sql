@@ -1,4 +1,6 @@
 -- One row per kernel launch in a trace.
+--
+-- Runs in parts.
 CREATE TABLE launches (
     launch_id BIGINT,      -- Rises with start time within a trace.
     kernel_id BIGINT,      -- Row of `kernels`.

@@ -1,4 +1,6 @@
 -- One row per copy or memset.
+--
+-- Runs in parts.
 CREATE TABLE transfers (
     gpu INTEGER,         -- The GPU.
     rank INTEGER,        -- Rank of the process.

@@ -9,7 +9,9 @@ import pytest
 
 from jobs import assert_same_tables, job
 from kpipe import KpipeError
+from kpipe.analysis import nodes
 from kpipe.analysis.merge import parts
+from kpipe.engine.declarations import Node
 from pytorch_traces import TorchTrace
 from support import FIXTURES, analyze, findings, mapping, value
 from traces import MS, S, Trace, constant, power_log
@@ -117,3 +119,18 @@ def test_a_rank_without_gpu_work(both_ways):
     run = both_ways(unlike_ranks([0, 1]), idle.write("rank0b.sqlite"))
     assert value(run, "SELECT host_ns FROM phases WHERE path = 'waiting'") == S
     assert "no_kernels" in " ".join(findings(run))
+
+
+def test_a_new_query_sees_the_whole_job_unless_it_opts_into_parts(both_ways, monkeypatch):
+    """Two ranks launch one kernel once each. A count by kernel is one row of 2, and not a row of 1 for each part."""
+    counted = []
+
+    def count(context):
+        counted.append(context.connection.sql("SELECT count(*) FROM _events GROUP BY kernel_id").fetchall())
+
+    monkeypatch.setattr(nodes, "PYTHON_NODES", [*nodes.PYTHON_NODES, Node("counting", count, ["_events"], [])])
+    traces = [Trace(gpus=(rank,), rank=rank) for rank in range(2)]
+    for rank, trace in enumerate(traces):
+        trace.kernel("scale", S, MS, device=rank)
+    both_ways([trace.write(f"rank{rank}.sqlite") for rank, trace in enumerate(traces)])
+    assert counted == [[(2,)], [(2,)]]

@@ -197,6 +197,7 @@ def _sites_query(companions: list[Facts]) -> str:
     "joining PyTorch's operators",
     reads=["_activities", "_api_calls", "_synchronisations", "_sites", "_marks", PROCESSES],
     makes=[NAMED, SLOWED, _JOINED, OWN_SITES],
+    in_parts=True,
 )
 def join_operators(context: Context) -> None:
     """Find the sites that the run's own recordings give, and the stretches in which they were recorded."""

@@ -99,6 +99,7 @@ def _lenders_of(process: int, rank: int | None, others: Sequence[Facts], stretch
     "lending names",
     reads=["_activities", "_synchronisations", OWN_SITES, NAMED, KERNEL_NAMES, PROCESSES],
     makes=[LOANS, ENCLOSED, FIRST_LENDER, LENT, LENT_WAITS],
+    in_parts=True,
 )
 def lend_names(context: Context) -> None:
     """Find for each activity the named one that holds the same place in the sequence of launches."""

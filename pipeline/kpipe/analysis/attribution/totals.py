@@ -27,6 +27,7 @@ FROM (
     "nested totals",
     reads=["_own_totals", RANGE_TREE, "_ranges"],
     makes=["_jumps", "_nested_totals", "_instance_totals"],
+    in_parts=True,
 )
 def add_nested_totals(context: Context) -> None:
     """Make `_instance_totals`, which has a row for each kept range and GPU."""

@@ -12,7 +12,7 @@ from kpipe.analysis.merge.gpus import GPUS, RunGpu
 from kpipe.analysis.merge.placement import PLACEMENTS, Placed, Placement, create_view, placed_inputs
 from kpipe.analysis.merge.processes import PROCESSES
 from kpipe.engine.context import Context
-from kpipe.engine.declarations import Stage, Table, node
+from kpipe.engine.declarations import Table, node
 from kpipe.facts.model import Facts
 
 # A part is closed once it has this many of either. Its fixed cost of two seconds is then small beside its work.
@@ -93,7 +93,7 @@ def divide_job(context: Context) -> None:
     "opening the facts",
     reads=[PLACEMENTS, GPUS],
     makes=[*(f"_{table}" for table in FACTS_OF_A_PART), PART_GPUS, "first_activity_id()"],
-    earliest=Stage.PART,
+    in_parts=True,
 )
 def open_part(context: Context) -> None:
     """Make the views of the part's events. Its activities and ranges are numbered from 0, whatever came before."""

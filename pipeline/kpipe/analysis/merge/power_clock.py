@@ -173,7 +173,7 @@ def _origin(context: Context, log: RunInput, trace: RunInput | None, first_ns: i
     return None
 
 
-@node("power alignment", reads=["_power", INPUTS, GPUS, PART_GPUS], makes=[READINGS])
+@node("power alignment", reads=["_power", INPUTS, GPUS, PART_GPUS], makes=[READINGS], in_parts=True)
 def align_power(context: Context) -> None:
     """Repair each log's clock and move it to the run's. A log that cannot be placed is left out."""
     names = [name for (name,) in context.tuples("SELECT DISTINCT signal FROM _power ORDER BY 1")]

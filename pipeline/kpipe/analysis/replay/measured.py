@@ -68,7 +68,7 @@ def _peak(context: Context, process: RunProcess) -> tuple[int | None, bool]:
     return None, False
 
 
-@node("measured steps", reads=[PROCESSES, "_steps", "_marks", "_activities"], makes=[MEASURED])
+@node("measured steps", reads=[PROCESSES, "_steps", "_marks", "_activities"], makes=[MEASURED], in_parts=True)
 def accept_measurements(context: Context) -> None:
     """Compare the steps that were timed with those of the trace."""
     inputs, rows = context.workspace.inputs, []

@@ -94,6 +94,7 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
     "replay",
     reads=[*sample.READS, *host_phases.READS, PROCESSES, MEASURED, SLOWED, "_steps"],
     makes=[sample.SAMPLES, sample.SAMPLED_EVENTS, STEP_EVENTS, REPLAYED_STEPS, PATH_PARTS],
+    in_parts=True,
 )
 def replay_steps(context: Context) -> None:
     """Replay the sample of each process and GPU."""

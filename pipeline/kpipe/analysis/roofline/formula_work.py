@@ -19,7 +19,7 @@ from kpipe.analysis.roofline.ncu_metrics import Work
 from kpipe.core import dtypes
 from kpipe.core.arrays import Array, groups
 from kpipe.engine.context import Context
-from kpipe.engine.declarations import Resource, Stage, Table, node
+from kpipe.engine.declarations import Resource, Table, node
 
 # Each of a streaming operator's kernels passes over memory, so one of them stands for all only if it dwarfs the rest.
 _MAIN_STREAMING_SHARE = 0.85
@@ -139,7 +139,7 @@ def claims(context: Context) -> Iterator[Claim]:
     context.write(NEEDS, list(needs.values()))
 
 
-@node("unused formulas", reads=["operators"], makes=[], earliest=Stage.AFTER)
+@node("unused formulas", reads=["operators"], makes=[])
 def report_unused_formulas(context: Context) -> None:
     """Name the operators that the user gave a formula for, and whose inputs no rank's trace records."""
     if context.options.formulas:
