@@ -61,7 +61,11 @@ def _run(task: Task, on_start: Reporter = silent) -> Outcome:
     scratch.mkdir(parents=True)
     limit = task.memory_limit or memory.limit_for_queries(sum(facts.count("activities") for facts in task.inputs))
     # The matrices here are small, and BLAS's idle threads would spin on cores that other nodes need.
-    with database.connect(scratch / "spill", limit) as connection, threadpool_limits(1, "blas"):
+    with (
+        database.connect(scratch / "spill", limit) as connection,
+        threadpool_limits(1, "blas"),
+        memory.collecting_seldom(),
+    ):
         connection.execute("SET GLOBAL parquet_metadata_cache = true")
         connection.execute(f"SET threads = least(current_setting('threads'), {_MOST_THREADS})")
         workspace = Workspace(connection, task.inputs, task.options, scratch, list(task.findings), stored.macros)

@@ -1,7 +1,9 @@
 """Keeps the peak memory of a large analysis down."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import pyarrow as pa
@@ -12,6 +14,7 @@ B = TypeVar("B")
 # With more activities than this, their arrays wait on disk and the stages of the analysis take turns.
 MOST_IN_MEMORY = 2_000_000
 _LEAST_FOR_QUERIES_MB, _QUERY_BYTES_PER_ACTIVITY = 1200, 100
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _WORTH_RELEASING_KB = 1_000_000  # below this peak, fetching the pages again costs more than keeping them
 
 
@@ -23,6 +26,17 @@ def is_tight(activities: int) -> bool:
 def limit_for_queries(activities: int) -> str:
     """Return DuckDB's memory limit where the user gives none. Left to itself, it fills most of the machine's."""
     return f"{max(_LEAST_FOR_QUERIES_MB, activities * _QUERY_BYTES_PER_ACTIVITY // 10**6)}MB"
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Make Python look for garbage seldom. An analysis makes many objects and few cycles, so it would find little."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _peak_kb() -> float:

@@ -130,7 +130,8 @@ class Context:
 
     def write(self, table: Table[R], rows: Sequence[R]) -> None:
         """Make a small table from its rows."""
-        self._create(table, pa.Table.from_pylist([vars(row) for row in rows], table.schema))
+        columns = {name: [getattr(row, name) for row in rows] for name in table.schema.names}
+        self._create(table, pa.Table.from_pydict(columns, table.schema))
 
     def write_arrays(self, table: Table[Any], **columns: Array | pa.Array) -> None:
         """Make a large table from an array for each of its columns."""

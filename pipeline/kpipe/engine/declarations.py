@@ -48,7 +48,7 @@ def _arrow_type(annotation: Any) -> pa.DataType:
         return _arrow_type(annotation)
     if origin is typing.Literal:
         return pa.string()
-    if origin is list:
+    if origin in (list, Sequence):
         return pa.list_(_arrow_type(arguments[0]))
     if origin is dict:
         return pa.map_(_arrow_type(arguments[0]), _arrow_type(arguments[1]))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, starmap
 from operator import itemgetter
 
 from kpipe.analysis.prediction.result import Prediction
-from kpipe.analysis.replay.simulation import GPU_KINDS, Event, Replay
+from kpipe.analysis.replay.simulation import GPU_KINDS, Event, Replay, values_of
 from kpipe.core import database
 from kpipe.core.database import Connection, Row
 
@@ -87,15 +87,15 @@ class Timeline:
     @classmethod
     def of(cls, rows: list[Row], gpu: Row) -> "Timeline":
         """Make the events as they would be with no profiler."""
-        values_of = itemgetter(*(each.name for each in fields(Event)))
-        events = [Event(*values_of(row)) for row in rows]
+        values_in = itemgetter(*(each.name for each in fields(Event)))
+        events = [Event(*values_in(row)) for row in rows]
         for event in events:
             event.own_ns, event.tracing_ns = event.own_ns - event.tracing_ns, 0
         return cls(events, rows, gpu)
 
     def copy(self) -> "Timeline":
         """Return a copy whose events can be changed."""
-        return Timeline([event.copy() for event in self.events], self.rows, self.gpu)
+        return Timeline(list(starmap(Event, map(values_of, self.events))), self.rows, self.gpu)
 
     @cached_property
     def replay(self) -> Replay:

@@ -12,7 +12,7 @@ from kpipe.analysis.attribution.joining import SLOWED
 from kpipe.analysis.merge.processes import PROCESSES
 from kpipe.analysis.replay import dependencies, sample
 from kpipe.analysis.replay.measured import MEASURED
-from kpipe.analysis.replay.simulation import Event, Replay
+from kpipe.analysis.replay.simulation import Event, Replay, values_of
 from kpipe.analysis.steps import host_phases
 from kpipe.core.arrays import NONE
 from kpipe.engine.context import Context
@@ -21,7 +21,7 @@ from kpipe.engine.declarations import Table, node
 _NEARLY_ALWAYS = 0.9
 
 
-@dataclass
+@dataclass(slots=True)
 class StepEvent(Event):
     """An event of one process on one GPU."""
 
@@ -119,9 +119,7 @@ def replay_steps(context: Context) -> None:
         parts += _path(steps, path)
         critical = {id(event) for _, event, _ in path}
         rows += [
-            StepEvent(
-                **vars(event), process=steps.process, gpu=steps.gpu, position=position, critical=id(event) in critical
-            )
+            StepEvent(*(*values_of(event), steps.process, steps.gpu, position, id(event) in critical))
             for position, event in enumerate(replay.events)
         ]
     context.write(STEP_EVENTS, rows)

@@ -6,7 +6,8 @@ queues, as the steps before it had, and the others are timed.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
+from operator import attrgetter
 
 GPU_KINDS = ("kernel", "transfer", "graph")
 # Measured on an H100: the least time from one kernel's end to the next one's start, and from a launch to its kernel.
@@ -14,7 +15,7 @@ STREAM_GAP_NS, GRAPH_GAP_NS, LAUNCH_LAG_NS = 1300, 150, 3000
 GRAPH_LAUNCH_NS, GRAPH_NODE_NS = 10_000, 100  # what launching a graph costs the host, with no profiler
 
 
-@dataclass
+@dataclass(slots=True)
 class Event:
     """A row of the public table `step_events`, which explains the fields."""
 
@@ -23,8 +24,8 @@ class Event:
     start_ns: int
     end_ns: int
     own_ns: float
-    follows: list[int] = field(default_factory=list)
-    lags_ns: list[float] = field(default_factory=list)
+    follows: Sequence[int] = ()
+    lags_ns: Sequence[float] = ()
     tracing_ns: float = 0
     not_before_ns: float | None = None
     guessed: bool = False
@@ -35,12 +36,10 @@ class Event:
     def follow(self, event: int, lag_ns: float = 0) -> None:
         """Add an edge from an earlier event."""
         if event not in self.follows:
-            self.follows.append(event)
-            self.lags_ns.append(lag_ns)
+            self.follows, self.lags_ns = (*self.follows, event), (*self.lags_ns, lag_ns)
 
-    def copy(self) -> "Event":
-        """Return a copy. It shares its lists of edges, so a change replaces those and does not edit them."""
-        return Event(*vars(self).values())
+
+values_of = attrgetter(*(each.name for each in fields(Event)))  # `Event(*values_of(event))` is a copy
 
 
 class Replay:
@@ -48,23 +47,24 @@ class Replay:
 
     def __init__(self, events: Sequence[Event], with_tracing: bool = False) -> None:
         self.events = events
-        self.start_ns: list[float] = []
-        self.end_ns: list[float] = []
-        self._held_by: list[int | None] = []  # the event that decided each one's start
-        self._last_of_step: dict[int, int] = {}
         origin_ns = events[0].start_ns
+        starts: list[float] = []
+        ends: list[float] = []
+        holders: list[int | None] = []  # the event that decided each one's start
+        last_of_step: dict[int, int] = {}
         for position, event in enumerate(events):
             start, held_by = event.not_before_ns or origin_ns, None
             for edge, earlier in enumerate(event.follows):
-                ready = self.end_ns[earlier] + event.lags_ns[edge]
+                ready = ends[earlier] + event.lags_ns[edge]
                 if ready > start:
                     start, held_by = ready, earlier
             end = start + event.own_ns - (0 if with_tracing else event.tracing_ns)
-            self.start_ns.append(start)
-            self.end_ns.append(end)
-            self._held_by.append(held_by)
-            if event.kind in GPU_KINDS and end >= self.end_ns[self._last_of_step.get(event.step_id, position)]:
-                self._last_of_step[event.step_id] = position
+            starts.append(start)
+            ends.append(end)
+            holders.append(held_by)
+            if event.kind in GPU_KINDS and end >= ends[last_of_step.get(event.step_id, position)]:
+                last_of_step[event.step_id] = position
+        self.start_ns, self.end_ns, self._held_by, self._last_of_step = starts, ends, holders, last_of_step
 
         lasts = list(self._last_of_step.values())
         self.timed_steps = max(1, len(lasts) - 1)
