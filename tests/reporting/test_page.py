@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kpipe
-from kpipe.analysis.replay import traced_path
+from kpipe.analysis.simulation import traced_path
 from support import analyze, cli, needs_package, needs_program
 from traces import MS, US, S, Trace, constant, power_log
 

@@ -6,9 +6,9 @@ from kpipe.analysis.attribution import joining, labels, lending, nvtx, sites, to
 from kpipe.analysis.energy import by_gpu
 from kpipe.analysis.merge import inputs, kernels, parts, power_clock
 from kpipe.analysis.prediction import ranking
-from kpipe.analysis.replay import measured, plain_step
 from kpipe.analysis.roofline import ceilings, formula_work, profiles, work
-from kpipe.analysis.steps import accounts, finding
+from kpipe.analysis.simulation import measured, plain_step
+from kpipe.analysis.steps import accounts, detection
 from kpipe.analysis.timeline import collectives, occupancy
 from kpipe.core.database import Connection
 from kpipe.engine import handover, sql_nodes
@@ -36,10 +36,10 @@ PYTHON_NODES = [
     work.assign_work,
     formula_work.report_unused_formulas,
     by_gpu.divide_energy,
-    finding.find_steps,
+    detection.find_steps,
     accounts.account_for_steps,
     measured.accept_measurements,
-    plain_step.replay_steps,
+    plain_step.simulate_steps,
     ranking.rank_fixes,
 ]
 

@@ -23,7 +23,7 @@ from kpipe.analysis.merge.gpus import GPUS
 from kpipe.analysis.merge.processes import PROCESSES
 from kpipe.analysis.roofline.likeness import classify
 from kpipe.analysis.roofline.profiles import KERNEL_AND_SHAPE, launch_keys
-from kpipe.analysis.steps.finding import STEADY, STEP_ID
+from kpipe.analysis.steps.detection import STEADY, STEP_ID
 from kpipe.core.arrays import NONE, Array, groups
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import ACTIVITIES, Resource

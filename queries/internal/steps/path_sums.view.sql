@@ -1,4 +1,4 @@
--- The critical path of each replay, by kernel and phase.
+-- The critical path of each simulation, by kernel and phase.
 --
 -- Runs in parts.
 SELECT p.process, p.gpu, p.kind, kernel_id, p.phase_id, sum(ns) AS ns

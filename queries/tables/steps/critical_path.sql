@@ -10,10 +10,10 @@ CREATE TABLE critical_path (
 );
 
 WITH scaled AS (
-    SELECT process, gpu, kind, kernel_id, phase_id, ns * least(1, plain_step_ns / greatest(replayed_ns, 1)) AS ns
+    SELECT process, gpu, kind, kernel_id, phase_id, ns * least(1, plain_step_ns / greatest(simulated_ns, 1)) AS ns
     FROM _path_sums JOIN _plain_steps USING (process, gpu)
 ),
--- What the replayed steps lack of the mean step is a rare stall of the host.
+-- What the simulated steps lack of the mean step is a rare stall of the host.
 stalls AS (
     SELECT process, gpu, 'host' AS kind, plain_step_ns - coalesce(sum(ns), 0) AS ns
     FROM _plain_steps LEFT JOIN scaled USING (process, gpu) GROUP BY process, gpu, plain_step_ns

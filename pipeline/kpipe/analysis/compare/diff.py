@@ -139,9 +139,9 @@ def compare(
         querying([stepped_b], _NEEDED) as in_b,
         ThreadPoolExecutor(2) as pool,
     ):
-        replaying = pool.submit(predicted, database.cursor(in_a), database.cursor(in_b))
+        predicting = pool.submit(predicted, database.cursor(in_a), database.cursor(in_b))
         reading_b = pool.submit(Side, stepped_b, in_b)
-        a, b, predictions = Side(stepped_a, in_a), reading_b.result(), replaying.result()
+        a, b, predictions = Side(stepped_a, in_a), reading_b.result(), predicting.result()
     basis.pair_kernels(a, b)
     chosen = basis.choose(a, b)
     pair = _Pair(a, b, chosen.scopes(WHOLE_RUN))

@@ -18,7 +18,7 @@ from kpipe.analysis.merge.inputs import INPUTS
 from kpipe.analysis.merge.parts import PART_GPUS
 from kpipe.analysis.merge.power_clock import READINGS
 from kpipe.analysis.roofline.ceilings import calibration_for
-from kpipe.analysis.steps.finding import STEADY
+from kpipe.analysis.steps.detection import STEADY
 from kpipe.analysis.timeline.intervals import IntervalUnion
 from kpipe.analysis.timeline.occupancy import activities_by_gpu
 from kpipe.core.arrays import Array

@@ -10,7 +10,7 @@ from kpipe.analysis.activity_columns import KERNEL_ID
 from kpipe.analysis.energy import constants
 from kpipe.analysis.energy.fit import Division, Method, Prior
 from kpipe.analysis.energy.observation import Activities
-from kpipe.analysis.steps.finding import STEADY
+from kpipe.analysis.steps.detection import STEADY
 from kpipe.analysis.timeline.occupancy import SHARE_NS
 from kpipe.core.arrays import NONE, Array
 from kpipe.engine.context import Context

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 
 from kpipe.analysis.prediction.step import Case, Change, Timeline
-from kpipe.analysis.replay.simulation import GPU_KINDS, GRAPH_LAUNCH_NS, GRAPH_NODE_NS, LAUNCH_LAG_NS, Event
+from kpipe.analysis.simulation.events import GPU_KINDS, GRAPH_LAUNCH_NS, GRAPH_NODE_NS, LAUNCH_LAG_NS, Event
 from kpipe.core.database import Row
 
 # Up to this long, the host's work between two calls is taken as the framework's dispatch, and beyond it as the user's.

@@ -1,4 +1,4 @@
-"""Replays every proposed fix, ranks those that are worth making, and replays the best of them together."""
+"""Simulates every proposed fix, ranks those that are worth making, and simulates the best of them together."""
 
 from dataclasses import dataclass
 

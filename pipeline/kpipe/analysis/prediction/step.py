@@ -10,7 +10,7 @@ from itertools import groupby, starmap
 from operator import itemgetter
 
 from kpipe.analysis.prediction.result import Prediction
-from kpipe.analysis.replay.simulation import GPU_KINDS, Event, Replay, values_of
+from kpipe.analysis.simulation.events import GPU_KINDS, Event, Simulation, values_of
 from kpipe.core import database
 from kpipe.core.database import Connection, Row
 
@@ -32,8 +32,8 @@ _HOST_WITHOUT_PROFILER = 0.3  # at least this much of the host's time is left wi
 # streaming over memory.
 _FULL_POWER_OF_PRODUCT, _FULL_POWER = 0.85, 0.55
 TABLES = ["step_events", "summary", "gpus", "kernels", "launches", "modules", "phases"]
-# Replaying every rank of a large job would take minutes. Of more than eight, only those that could set the pace are
-# replayed. Among ranks that launch the same kernels, those are the first by critical path, GPU time and host time.
+# Simulating every rank of a large job would take minutes. Of more than eight, only those that could set the pace are
+# simulated. Among ranks that launch the same kernels, those are the first by critical path, GPU time and host time.
 _EVENTS = """
 WITH loads AS (
     SELECT rank, gpu, bit_xor(DISTINCT kernel_id) AS program, count(DISTINCT step_id) AS sampled,
@@ -98,23 +98,23 @@ class Timeline:
         return Timeline(list(starmap(Event, map(values_of, self.events))), self.rows, self.gpu)
 
     @cached_property
-    def replay(self) -> Replay:
-        """The replay of the events, which must not change afterwards."""
-        return Replay(self.events)
+    def simulation(self) -> Simulation:
+        """The simulation of the events, which must not change afterwards."""
+        return Simulation(self.events)
 
     @cached_property
     def step_ns(self) -> float:
         """The step's length. A host that starts ahead loses its lead in the end, so its own work is a lower bound."""
         busiest: dict[int | None, int] = defaultdict(int)
-        for _, event in self.replay.timed():
+        for _, event in self.simulation.timed():
             if event.kind not in GPU_KINDS:
                 busiest[event.tid] += round(event.own_ns)
-        return max(self.replay.step_ns, max(busiest.values(), default=0) / self.replay.timed_steps)
+        return max(self.simulation.step_ns, max(busiest.values(), default=0) / self.simulation.timed_steps)
 
     def path_ns(self) -> Counter[str]:
         """Return the critical path's time by kind."""
         parts = Counter[str]()
-        for kind, event, ns in self.replay.critical_path():
+        for kind, event, ns in self.simulation.critical_path():
             parts["loader" if event.kind == "loader" else kind] += round(ns)
         return parts
 
@@ -123,7 +123,7 @@ Change = Callable[[Timeline, Case], None]
 
 
 def _fitted_to(timeline: Timeline, step_ns: float) -> Timeline:
-    """Scale the host's work so that the replay takes as long as the step was measured to, as far as that can."""
+    """Scale the host's work so that the simulation takes as long as the step was measured to, as far as that can."""
     slowest, fastest, fitted = 2.0, 0.2, timeline
     if timeline.path_ns()["host"] < 0.05 * timeline.step_ns:
         return timeline
@@ -170,7 +170,7 @@ class Step:
         if joules is None or idle_w is None:
             return None
         limit_w = before.gpu["power_limit_w"] or 0
-        for position, event in before.replay.timed():
+        for position, event in before.simulation.timed():
             if event.kind in GPU_KINDS and event.own_ns:
                 above_idle_j = max(0, (before.rows[position]["energy_j"] or 0) - idle_w * event.own_ns / 1e9)
                 kept = 1 if event.kind == "transfer" else after.events[position].own_ns / event.own_ns
@@ -178,7 +178,7 @@ class Step:
                     is_product = before.rows[position]["category"] == "gemm"
                     full_w = limit_w * (_FULL_POWER_OF_PRODUCT if is_product else _FULL_POWER)
                     kept = max(kept, min(1, full_w * after.events[position].own_ns / 1e9 / above_idle_j))
-                joules -= (1 - kept) * above_idle_j / before.replay.timed_steps
+                joules -= (1 - kept) * above_idle_j / before.simulation.timed_steps
         most_w = max(limit_w, 1e9 * before.gpu["before_j"] / before.gpu["before_ns"]) if limit_w else math.inf
         return float(min(joules - idle_w * saved_ns / 1e9, most_w * (before.gpu["before_ns"] - saved_ns) / 1e9))
 
@@ -187,13 +187,13 @@ class Step:
         return float(scale * (self.slowest.step_ns - max(each.step_ns for each in changed)))
 
     def predict_if_worth(self, change: Change, share: float) -> Prediction | None:
-        """Predict a change only if it is likely to save more than this share of the step. That spares two replays."""
+        """Predict a change only if it is likely to save more than this share. That spares two simulations."""
         likely = self._changed([change], Case.LIKELY)
         is_worth = self._saved_ns(likely) > share * self.slowest.gpu["before_ns"]
         return self.predict([change], likely) if is_worth else None
 
     def predict(self, changes: Sequence[Change], likely: list[Timeline] | None = None) -> Prediction:
-        """Replay the step with the changes. What the replay does not explain of the step today stays as it is."""
+        """Simulate the step with the changes. What that does not explain of the step today stays as it is."""
         before_ns, likely = self.slowest.gpu["before_ns"], likely or self._changed(changes, Case.LIKELY)
         saved_ns = self._saved_ns(likely)
         savings = [saved_ns, *(self._saved_ns(self._changed(changes, case)) for case in (Case.WORST, Case.BEST))]

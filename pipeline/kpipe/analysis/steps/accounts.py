@@ -13,7 +13,7 @@ from kpipe.analysis.attribution.nvtx import PATH_ID, SELECTED
 from kpipe.analysis.attribution.paths import PATHS
 from kpipe.analysis.energy.by_gpu import ENERGY_J, IDLE_BEFORE_J
 from kpipe.analysis.steps import host_phases
-from kpipe.analysis.steps.finding import STEADY, STEP_ID, STEPS
+from kpipe.analysis.steps.detection import STEADY, STEP_ID, STEPS
 from kpipe.analysis.timeline.occupancy import GAP_NS, SHARE_NS, activities_by_gpu
 from kpipe.core.arrays import NONE, Array, groups
 from kpipe.engine.context import Context

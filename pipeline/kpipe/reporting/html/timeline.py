@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kpipe.analysis.replay import traced_path
+from kpipe.analysis.simulation import traced_path
 from kpipe.core.database import Row
 from kpipe.reporting.html.scope import Scope
 from kpipe.store.query import answer

@@ -13,7 +13,7 @@ from kpipe.core.database import Row
 
 @dataclass
 class Proposal:
-    """A change that applies to a step. The replay decides whether it is worth making."""
+    """A change that applies to a step. The simulation decides whether it is worth making."""
 
     title: str
     remedy: str

@@ -5,7 +5,7 @@ from collections import Counter
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal
 from kpipe.analysis.prediction.step import Case, Step, Timeline
-from kpipe.analysis.replay.simulation import Event
+from kpipe.analysis.simulation.events import Event
 
 _LONG_NS = changes.DISPATCH_NS[Case.BEST]
 _FASTER = (2, 10, 100)  # some of it stays, such as taking a batch from a queue

@@ -22,7 +22,9 @@ def _change(timeline: Timeline, case: Case) -> None:
 
 def propose(step: Step) -> Proposal | None:
     """Propose it if most of the collectives' time is on the critical path."""
-    timed = [step.slowest.rows[position] for position, event in step.slowest.replay.timed() if event.kind == "kernel"]
+    timed = [
+        step.slowest.rows[position] for position, event in step.slowest.simulation.timed() if event.kind == "kernel"
+    ]
     collectives = list(filter(_is_collective, timed))
     exposed = [row for row in collectives if row["critical"]]
     if time_ns(exposed) <= time_ns(collectives) / 2:

@@ -1,4 +1,4 @@
-"""Turns sampled steps into the graph of events that is replayed.
+"""Turns sampled steps into the graph of events that is simulated.
 
 The host's calls form a chain, with its own work in the gaps between them. Threads that take turns, as PyTorch's main
 and autograd threads do, share that chain. A call's duration is not all work: it can hold a wait for the GPU, for a
@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from kpipe.analysis.merge.processes import RunProcess
-from kpipe.analysis.replay.gpu_edges import Streams
-from kpipe.analysis.replay.sample import Activity, Sample, Synchronisation
-from kpipe.analysis.replay.simulation import GRAPH_LAUNCH_NS, GRAPH_NODE_NS, Event
+from kpipe.analysis.simulation.events import GRAPH_LAUNCH_NS, GRAPH_NODE_NS, Event
+from kpipe.analysis.simulation.gpu_edges import Streams
+from kpipe.analysis.simulation.sample import Activity, Sample, Synchronisation
 
 # Tracing adds to each launch a time that goes with the host's speed, and the traced calls show that speed.
 # docs/steps.md has the measurements.

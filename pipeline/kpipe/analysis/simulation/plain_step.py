@@ -1,7 +1,7 @@
 """Finds what a steady step takes with no profiler, and the critical path that decides it.
 
-The sampled steps are replayed twice, with the cost of tracing and without. The difference is taken off the mean of
-all steady steps, so an error that both replays share does not reach the result. Where the hook has timed
+The sampled steps are simulated twice, with the cost of tracing and without. The difference is taken off the mean of
+all steady steps, so an error that both simulations share does not reach the result. Where the hook has timed
 the step, its figure is taken instead. queries/internal/steps/plain_steps.sql does that, since it takes all ranks.
 """
 
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from kpipe.analysis.attribution.joining import SLOWED
 from kpipe.analysis.merge.processes import PROCESSES
-from kpipe.analysis.replay import dependencies, sample
-from kpipe.analysis.replay.measured import MEASURED
-from kpipe.analysis.replay.simulation import Event, Replay, values_of
+from kpipe.analysis.simulation import dependencies, sample
+from kpipe.analysis.simulation.events import Event, Simulation, values_of
+from kpipe.analysis.simulation.measured import MEASURED
 from kpipe.analysis.steps import host_phases
 from kpipe.core.arrays import NONE
 from kpipe.engine.context import Context
@@ -32,14 +32,14 @@ class StepEvent(Event):
 
 
 @dataclass
-class ReplayedStep:
-    """The steady step of one process on one GPU: as traced, as replayed in both ways, and as measured."""
+class SimulatedStep:
+    """The steady step of one process on one GPU: as traced, as simulated in both ways, and as measured."""
 
     process: int
     gpu: int
     step_ns: float
     with_tracing_ns: float
-    replayed_ns: float
+    simulated_ns: float
     measured_ns: float | None
     is_coupled: bool  # whether it waits for other ranks, or they for it
     knows_cost_of_tracing: bool
@@ -58,7 +58,7 @@ class PathPart:
 
 
 STEP_EVENTS = Table("_step_events", StepEvent)
-REPLAYED_STEPS = Table("_replayed_steps", ReplayedStep)
+SIMULATED_STEPS = Table("_simulated_steps", SimulatedStep)
 PATH_PARTS = Table("_path_parts", PathPart)
 
 
@@ -91,37 +91,37 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
 
 
 @node(
-    "replay",
+    "simulation",
     reads=[*sample.READS, *host_phases.READS, PROCESSES, MEASURED, SLOWED, "_steps"],
-    makes=[sample.SAMPLES, sample.SAMPLED_EVENTS, STEP_EVENTS, REPLAYED_STEPS, PATH_PARTS],
+    makes=[sample.SAMPLES, sample.SAMPLED_EVENTS, STEP_EVENTS, SIMULATED_STEPS, PATH_PARTS],
     in_parts=True,
 )
-def replay_steps(context: Context) -> None:
-    """Replay the sample of each process and GPU."""
+def simulate_steps(context: Context) -> None:
+    """Simulate the sample of each process and GPU."""
     measured_ns = {each.process: each.step_ns for each in context.read(MEASURED) if each.step_ns}
-    rows, replayed, parts = [], [], []
+    rows, simulated, parts = [], [], []
     for each in sample.read(context):
         steps, events = each.steps, _events(context, each)
-        replay = Replay(events)
-        replayed.append(
-            ReplayedStep(
+        simulation = Simulation(events)
+        simulated.append(
+            SimulatedStep(
                 process=steps.process,
                 gpu=steps.gpu,
                 step_ns=steps.step_ns,
-                with_tracing_ns=Replay(events, with_tracing=True).step_ns,
-                replayed_ns=replay.step_ns,
+                with_tracing_ns=Simulation(events, with_tracing=True).step_ns,
+                simulated_ns=simulation.step_ns,
                 measured_ns=measured_ns.get(steps.process),
                 is_coupled=any(activity.has_peers for activity in each.activities),
                 knows_cost_of_tracing=_cost_of_tracing_is_known(context, steps),
             )
         )
-        path = list(replay.critical_path())
+        path = list(simulation.critical_path())
         parts += _path(steps, path)
         critical = {id(event) for _, event, _ in path}
-        rows += [
-            StepEvent(*(*values_of(event), steps.process, steps.gpu, position, id(event) in critical))
-            for position, event in enumerate(replay.events)
-        ]
+        for position, event in enumerate(events):
+            row = StepEvent(*values_of(event))
+            row.process, row.gpu, row.position, row.critical = steps.process, steps.gpu, position, id(event) in critical
+            rows.append(row)
     context.write(STEP_EVENTS, rows)
-    context.write(REPLAYED_STEPS, replayed)
+    context.write(SIMULATED_STEPS, simulated)
     context.write(PATH_PARTS, parts)

@@ -1,10 +1,10 @@
-"""Picks the few successive steps of each process that are replayed, and reads what happened in them."""
+"""Picks the few successive steps of each process that are simulated, and reads what happened in them."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from kpipe.analysis.steps.finding import STEPS
+from kpipe.analysis.steps.detection import STEPS
 from kpipe.analysis.timeline.collectives import COLLECTIVE_LAUNCHES
 from kpipe.core.arrays import Array, groups
 from kpipe.engine.context import Context
@@ -14,7 +14,7 @@ _FEWEST_STEPS = 3
 # The most steps and the most activities, for steps that take about the same time and for steps that do not.
 _MOST_IF_EVEN, _MOST_IF_UNEVEN = (9, 2500), (33, 12_000)
 _UNEVEN = 0.1  # standard deviation over mean
-LARGEST_STEP = 100_000  # activities. A larger step is not replayed
+LARGEST_STEP = 100_000  # activities. A larger step is not simulated
 _STEPS_SEARCHED = 2000
 
 

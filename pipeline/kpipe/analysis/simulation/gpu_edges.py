@@ -7,8 +7,8 @@ wait only if nsys traced events. Otherwise the edge is guessed from the times, a
 from bisect import bisect_right
 from collections import defaultdict
 
-from kpipe.analysis.replay.sample import Activity, Synchronisation
-from kpipe.analysis.replay.simulation import GRAPH_GAP_NS, LAUNCH_LAG_NS, STREAM_GAP_NS, Event
+from kpipe.analysis.simulation.events import GRAPH_GAP_NS, LAUNCH_LAG_NS, STREAM_GAP_NS, Event
+from kpipe.analysis.simulation.sample import Activity, Synchronisation
 
 _UNEXPLAINED_NS = 10_000  # an activity that starts this much later than it could have was waiting for something
 

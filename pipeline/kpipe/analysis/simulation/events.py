@@ -1,8 +1,8 @@
-"""Replays steps: the forward pass of the critical path method.
+"""Simulates steps: the forward pass of the critical path method.
 
 The steps are a graph of events. Each has a duration of its own, and begins when all that it follows have ended, each
-after a lag. To ask what a change would do, change durations or drop edges, and replay. The first step only fills the
-queues, as the steps before it had, and the others are timed.
+after a lag. To ask what a change would do, change durations or drop edges, and simulate again. The first step only
+fills the queues, as the steps before it had, and the others are timed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,7 @@ class Event:
 values_of = attrgetter(*(each.name for each in fields(Event)))  # `Event(*values_of(event))` is a copy
 
 
-class Replay:
+class Simulation:
     """When each event ends, with the profiler's cost or without."""
 
     def __init__(self, events: Sequence[Event], with_tracing: bool = False) -> None:

@@ -1,6 +1,6 @@
 """Finds the critical path of a stretch as it was traced, by walking back from its last activity.
 
-The table `step_events` has the path of only a few steps. This needs no replay, and so serves for any other.
+The table `step_events` has the path of only a few steps. This needs no simulation, and so serves for any other.
 """
 
 from bisect import bisect_right

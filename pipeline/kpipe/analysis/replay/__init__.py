@@ -1,1 +1,0 @@
-"""Replays a few steady steps as a graph of dependencies, to find what they would take under other conditions."""
