@@ -3,7 +3,7 @@
 import re
 
 GRADIENT = re.compile(r"[dw]grad|grad_weight|depthwise2d_backward")
-MATRIX = re.compile(r"gemm|gemv|nvjet|conv(?!ert)|fprop|winograd", re.IGNORECASE)
+MATRIX = re.compile(r"gemm|gemv|nvjet|conv(?!(?-i:e))|fprop|winograd|Cijk_", re.IGNORECASE)
 # These change layout, set up a workspace or add partial sums. Their names can hold that of the kernel that they serve.
 HELPER = re.compile(
     r"nchwToNhwc|nhwcToNchw|splitKreduce|split_k_kernel|Padding|init_device_workspace|_helper|[tT]ensorTransform"
