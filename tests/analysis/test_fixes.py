@@ -11,6 +11,7 @@ from traces import MS, US, S, Trace, ncu_csv
 ADD = "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>>(int)"
 PRODUCT = "nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_NNT"
 TF32_PRODUCT = "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32_execute_kernel__5x_cublas"
+NEWER_TF32_PRODUCT = "nvjet_sm90_sss_128x256_32x4_2x1_v_bz_coopA_TNN"
 CONVOLUTION = "sm90_xmma_fprop_implicit_gemm_bf16bf16_bf16f32_f32_nhwckrsc_nhwc_execute_kernel__5x_cudnn"
 CONVERSION = "void cudnn::engines_precompiled::nchwToNhwcKernel<__nv_bfloat16>(int)"
 
@@ -31,6 +32,7 @@ def looping(kernels, *more, name="run"):
     [
         ("fuse", [(PRODUCT, 4), *[(ADD, 2)] * 4], 8 - 1.1 * 2),
         ("mixed_precision", [(TF32_PRODUCT, 10), (ADD, 3)], 10 * (1 - 1.3 / 2) + 3 * (1 - 1 / 1.2)),
+        ("mixed_precision", [(NEWER_TF32_PRODUCT, 10), (ADD, 3)], 10 * (1 - 1.3 / 2) + 3 * (1 - 1 / 1.2)),
         ("channels_last", [(CONVERSION, 3), (CONVOLUTION, 11), (ADD, 1)], 3 + 1),
         ("overlap_communication", [(PRODUCT, 10), ("ncclDevKernel_AllReduce_Sum_f32_RING_LL", 4)], 0.7 * 4),
     ],

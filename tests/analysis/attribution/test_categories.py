@@ -1,6 +1,5 @@
 """Kernels' names as their libraries spell them, each with what its library says that it does."""
 
-
 from support import analyze, mapping
 from traces import MS, S, Trace
 

@@ -6,6 +6,7 @@ FLOPs are the textbook's, and bytes are the least that could be moved: each tens
 import json
 import re
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 
 Sizes = list[list[int]]
@@ -52,6 +53,7 @@ def is_forward_convolution(text: str) -> bool:
     return "conv" in name_in(text) and "backward" not in name_in(text)
 
 
+@cache
 def dtype_in_name(kernel: str) -> str | None:
     """Return the element type that a kernel's name gives away, if any."""
     return next((dtype for pattern, dtype in _DTYPE_IN_NAME if re.search(pattern, kernel, re.IGNORECASE)), None)

@@ -6,12 +6,11 @@ Products get faster, and so does whatever streams over their results. Each produ
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal, is_pytorchs, kernel_rows, named, tensor_cores, time_ns, weightiest
 from kpipe.analysis.prediction.step import Case, Step, Timeline
+from kpipe.analysis.roofline.operator_work import dtype_in_name
 from kpipe.core.database import Row
 
 _PRODUCTS = ("gemm", "convolution", "attention")
-_is_half = named(r"(?i)bf16|bfloat16|[^a-z]fp?16|half|[hs]16816|h1688|h884|nvjet_(sm\d+_)?[thq]|e4m3|e5m2|int8")
-_is_tf32 = named(r"tf32|tensorop_s1688")
-_is_float = named(r"f32|sgemm|scudnn|float")
+_NARROW = ("bf16", "fp16", "fp8", "int8")
 _is_pooling = named(r"pool")
 _is_nchw_batch_norm = named(r"\bbn_(fw_tr|bw)_1C11")
 
@@ -27,7 +26,7 @@ _HOST_WORK = (1.5, 1.12, 1)  # the casts are launches too
 
 
 def _is_fp32_product(row: Row) -> bool:
-    return row["category"] in _PRODUCTS and not _is_half(row) and (_is_tf32(row) or _is_float(row))
+    return row["category"] in _PRODUCTS and dtype_in_name(row["name"]) in ("fp32", "tf32")
 
 
 def _change(timeline: Timeline, case: Case) -> None:
@@ -42,7 +41,7 @@ def _change(timeline: Timeline, case: Case) -> None:
         if row["category"] in _PRODUCTS:
             if tensor_cores.is_plain_product(row):
                 return plain_gains[case] / casts
-            return _TF32_PRODUCT[case] / casts if _is_tf32(row) else 1
+            return _TF32_PRODUCT[case] / casts if dtype_in_name(row["name"]) == "tf32" else 1
         if _is_nchw_batch_norm(row):
             return _NCHW_BATCH_NORM[case]
         if row["category"] == "copy":
@@ -60,7 +59,7 @@ def propose(step: Step) -> Proposal | None:
     """Propose it if the GPU has tensor cores, and next to none of the step's products are in half precision."""
     kernels = kernel_rows(step.slowest)
     in_fp32 = list(filter(_is_fp32_product, kernels))
-    in_half = [row for row in kernels if row["category"] in _PRODUCTS and _is_half(row)]
+    in_half = [row for row in kernels if row["category"] in _PRODUCTS and dtype_in_name(row["name"]) in _NARROW]
     if time_ns(in_fp32) <= 10 * time_ns(in_half) or not any(map(is_pytorchs, kernels)):
         return None
     if not tensor_cores.gains(step.slowest, "tensor_fp16"):
