@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kpipe.store import write_guard
+from kpipe.store.opened import OpenedRun
 from kpipe.store.query import querying, unique_names
-from kpipe.store.run import Run
 
 _DAY_US = 86_400 * 10**6
 _DAYS_IN_A_MONTH = 30  # as DuckDB has it when it compares intervals
@@ -29,7 +29,7 @@ def _as_series(name: str, column: pa.ChunkedArray) -> polars.Series:
     return polars.Series(name, column)
 
 
-def query(run: Run, sql: str, parameters: write_guard.Parameters) -> polars.DataFrame:
+def query(run: OpenedRun, sql: str, parameters: write_guard.Parameters) -> polars.DataFrame:
     """Run SQL over a run's tables. A statement with no result gives an empty frame."""
     parameters = [parameters] if isinstance(parameters, str) else parameters
     given = dict(parameters) if isinstance(parameters, Mapping) else list(parameters)

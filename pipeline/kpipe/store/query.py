@@ -10,12 +10,12 @@ from kpipe.core import database, sql_parsing
 from kpipe.core.database import Connection, Row
 from kpipe.core.errors import KpipeError
 from kpipe.store import catalogue
-from kpipe.store.run import Run, distinct_names
+from kpipe.store.opened import OpenedRun, distinct_names
 
 _IDS_PER_RUN = 10**12  # when runs are queried together, each one's ids are moved up by this much more than the last's
 
 
-def _select(connection: Connection, run: Run, table: catalogue.Table, id_offset: int) -> str:
+def _select(connection: Connection, run: OpenedRun, table: catalogue.Table, id_offset: int) -> str:
     """Return a query for one run's table with today's columns. Those that its release did not have are NULL."""
     path = run.folder / "tables" / f"{table.name}.parquet"
     source, stored = "(SELECT 1 WHERE false)", []
@@ -40,7 +40,7 @@ def _select(connection: Connection, run: Run, table: catalogue.Table, id_offset:
     return "SELECT " + ", ".join(f'{value(column)} AS "{column.name}"' for column in table.columns) + f" FROM {source}"
 
 
-def _create_table_view(connection: Connection, runs: Sequence[Run], table: catalogue.Table) -> None:
+def _create_table_view(connection: Connection, runs: Sequence[OpenedRun], table: catalogue.Table) -> None:
     selects = [_select(connection, run, table, number * _IDS_PER_RUN) for number, run in enumerate(runs)]
     if len(runs) > 1:
         names = map(database.literal, distinct_names(runs))
@@ -66,7 +66,7 @@ def _needed_by(connection: Connection, query: str) -> list[str]:
 
 
 @contextmanager
-def querying(runs: Sequence[Run], only_for: str = "") -> Iterator[Connection]:
+def querying(runs: Sequence[OpenedRun], only_for: str = "") -> Iterator[Connection]:
     """Yield a connection with a view for each table, or with only those that the query `only_for` needs.
 
     With several runs each view is their union, with a `run` column. DuckDB's errors in the block become KpipeErrors.
@@ -93,7 +93,7 @@ def unique_names(columns: Sequence[str]) -> list[str]:
     return unique
 
 
-def for_each_run(runs: Sequence[Run], query: str, connection: Connection) -> Connection:
+def for_each_run(runs: Sequence[OpenedRun], query: str, connection: Connection) -> Connection:
     """Answer a query for each run by itself, and execute the union of the answers on `connection`."""
     selects = []
     for number, (run, name) in enumerate(zip(runs, distinct_names(runs), strict=True)):

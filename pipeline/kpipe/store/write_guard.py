@@ -13,7 +13,7 @@ import duckdb
 from kpipe.core.database import Connection
 from kpipe.core.errors import KpipeError
 from kpipe.store import folder
-from kpipe.store.run import Run
+from kpipe.store.opened import OpenedRun
 
 Parameters = Sequence[object] | Mapping[str, object]
 
@@ -47,7 +47,7 @@ def _targets(statement: duckdb.Statement, parameters: Parameters) -> Iterator[st
             yield word[1 : word.rfind(word[0])].replace(word[0] * 2, word[0])
 
 
-def check(connection: Connection, query: str, parameters: Parameters, runs: Sequence[Run]) -> None:
+def check(connection: Connection, query: str, parameters: Parameters, runs: Sequence[OpenedRun]) -> None:
     """Refuse a query that would write to a run's stored data, or to a folder that holds one of these runs."""
     for statement in connection.extract_statements(query):
         for target in filter(None, _targets(statement, parameters)):

@@ -12,8 +12,9 @@ from kpipe.analysis.compare.side import READS, WHOLE_RUN, Amount, Scope, Side
 from kpipe.analysis.compare.with_steps import with_steps
 from kpipe.analysis.prediction import known_fixes
 from kpipe.core import database
+from kpipe.store.opened import distinct_names
 from kpipe.store.query import querying
-from kpipe.store.run import Run, distinct_names
+from kpipe.store.run import Run
 
 # Opening a table takes time, so only those that this query names are opened.
 _NEEDED = "FROM " + ", ".join([*READS, *known_fixes.READS, "fixes"])
