@@ -110,7 +110,7 @@ def test_a_launchers_ranks_write_their_own_files_and_share_one_sampler(nvml):
     ranks = [subprocess.Popen(command, env=os.environ | job | {"SLURM_PROCID": str(rank)}) for rank in range(2)]
     assert [rank.wait(120) for rank in ranks] == [0, 0]
     (run,) = Path("reports").iterdir()
-    assert sorted(path.name for path in run.glob("raw/trace*")) == ["trace-rank0.nsys-rep", "trace-rank1.nsys-rep"]
+    assert sorted(path.stem for path in run.glob("raw/trace*")) == ["trace-rank0", "trace-rank1"]
     assert len(list(run.glob("raw/power*"))) == 1
     assert value(run, "SELECT sum(instances) FROM phases") == 40
 

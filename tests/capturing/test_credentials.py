@@ -1,5 +1,6 @@
 """The workload gets its credentials, and nothing that kpipe stores has them."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path, PurePath
@@ -56,11 +57,21 @@ def test_a_token_that_only_the_launcher_knows():
 
 
 @needs_nsys
+def test_a_token_of_a_process_that_has_nothing_to_do_with_the_workload():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"HF_TOKEN": TOKEN, "PATH": os.defpath}):
+        cli(*CAPTURE, "--", "true")
+    assert stored(TOKEN) == []
+
+
+@needs_nsys
+@needs_sandbox
 def test_the_report_is_kept_if_it_is_clean_or_the_user_asks():
     cli(*CAPTURE, "--keep-report", "--", "true", env={"HF_TOKEN": TOKEN})
     assert "run/exported.sqlite" in stored(TOKEN)
     assert "hold the workload's credentials" in findings("run")["raw_has_environment"]
-    cli(*CAPTURE[:-1], "clean", "--", "true", env={"TOKENIZERS_PARALLELISM": "false", "MAX_NEW_TOKENS": "20000000"})
+    alone = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]  # nsys sees no other process
+    harmless = os.environ | {"TOKENIZERS_PARALLELISM": "false", "MAX_NEW_TOKENS": "20000000"}
+    subprocess.run([*alone, *KPIPE, *CAPTURE[:-1], "clean", "--", "true"], env=harmless, check=True)
     assert [path.name for path in Path("clean/raw").glob("*trace*")] == ["trace.nsys-rep"]
 
 

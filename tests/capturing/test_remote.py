@@ -98,7 +98,7 @@ def test_the_folder_goes_there_and_the_run_comes_back(capture):
     result = cli(*capture("--build", f"touch {shlex.quote('it is built')}"), *words, input="piped")
     assert json.loads(result.stdout.splitlines()[0]) == [words, [".gitignore", "it is built", "work load.py"], "piped"]
     assert mapping("run", "SELECT path, instances FROM phases") == {"step": 1}
-    assert Path("run/raw/trace.nsys-rep").exists()
+    assert [path.stem for path in Path("run/raw").glob("trace.*")] == ["trace"]  # the report, or its scrubbed export
     assert not Path("it is built").exists()
 
 

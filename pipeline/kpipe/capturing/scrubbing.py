@@ -1,7 +1,8 @@
 """Takes credentials out of what the tools have written.
 
-nsys records the environment and the command line of each process, and ncu the command line. Their reports are
-compressed and cannot be edited, so one that holds a credential is replaced by its export, which can.
+nsys records the workload's command line, and the environment of every process that it can read, the workload's or not.
+ncu records the command line. Their reports are compressed and cannot be edited, so one that holds a credential is
+replaced by its export, which can.
 """
 
 import mmap
@@ -21,6 +22,7 @@ _RANK = re.compile(r'(?:^|[;\0])((?:RANK|OMPI_COMM_WORLD_RANK|PMIX?_RANK|SLURM_P
 # The columns in which an export has environments, and how to tell those rows.
 _ENVIRONMENTS = [
     ("StringIds", "value", "instr(CAST(value AS BLOB), CAST('KPIPE_CAPTURE=' AS BLOB))"),
+    ("StringIds", "value", "instr(CAST(value AS BLOB), x'00') AND instr(CAST(value AS BLOB), CAST('=' AS BLOB))"),
     ("TARGET_INFO_SYSTEM_ENV", "value", "name LIKE 'DeviceEnv%'"),
     ("META_DATA_CAPTURE", "value", "name LIKE '%ENVIRONMENT_VARIABLE'"),
 ]
