@@ -38,7 +38,8 @@ def test_arguments_and_streams_are_the_workloads_own():
     assert json.loads(result.stdout.splitlines()[0]) == ["piped", *words]
     assert "aside" in result.stderr
     assert mapping("100%p run", "SELECT path, instances, items FROM phases") == {"step": (20, 60)}
-    assert {"no_kernels", "raw_has_environment"} == findings("100%p run").keys()
+    about_the_report = "raw_has_environment", "report_replaced"  # which it is depends on the machine's other processes
+    assert set(findings("100%p run")) in [{"no_kernels", code} for code in about_the_report]
 
 
 @pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os.abort()", 128 + signal.SIGABRT)])
