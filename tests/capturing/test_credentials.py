@@ -68,7 +68,7 @@ def test_a_token_of_a_process_that_has_nothing_to_do_with_the_workload():
 def test_the_report_is_kept_if_it_is_clean_or_the_user_asks():
     cli(*CAPTURE, "--keep-report", "--", "true", env={"HF_TOKEN": TOKEN})
     assert "run/exported.sqlite" in stored(TOKEN)
-    assert "hold the workload's credentials" in findings("run")["raw_has_environment"]
+    assert "hold credentials of the workload" in findings("run")["raw_has_environment"]
     alone = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]  # nsys sees no other process
     harmless = os.environ | {"TOKENIZERS_PARALLELISM": "false", "MAX_NEW_TOKENS": "20000000"}
     subprocess.run([*alone, *KPIPE, *CAPTURE[:-1], "clean", "--", "true"], env=harmless, check=True)
@@ -78,7 +78,8 @@ def test_the_report_is_kept_if_it_is_clean_or_the_user_asks():
 @needs_nsys
 def test_where_nsys_could_only_leave_its_raw_stream_the_capture_is_refused():
     Path("libdw.so.1").write_text("broken")
-    result = cli(*CAPTURE, "--", "touch", "ran", env={"HF_TOKEN": TOKEN, "LD_LIBRARY_PATH": str(Path.cwd())}, status=1)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"HF_TOKEN": TOKEN, "PATH": os.defpath}):
+        result = cli(*CAPTURE, "--", "touch", "ran", env={"LD_LIBRARY_PATH": str(Path.cwd())}, status=1)
     assert "Install libdw.so.1" in result.stderr
     assert not Path("ran").exists()
 

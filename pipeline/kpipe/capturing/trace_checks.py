@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kpipe.capturing import pytorch_hooks, scrubbing
 from kpipe.capturing.machine import Machine
+from kpipe.capturing.process import census
 from kpipe.capturing.scrubbing import Cleaned
 from kpipe.capturing.settings import PassResult
 from kpipe.core.errors import KpipeError
@@ -40,7 +41,9 @@ def judge_hook(machine: Machine, label: str, result: PassResult) -> None:
 
 
 def _credentials_in_report(machine: Machine, tool: tools.Tool) -> set[str]:
-    return machine.credentials_in_arguments() if nsys.discards_environment(tool) else machine.credentials()
+    if nsys.discards_environment(tool):
+        return machine.credentials_in_arguments()
+    return machine.credentials() | census.credentials_of_all()
 
 
 def check_report_can_be_cleaned(machine: Machine, tool: tools.Tool) -> None:
@@ -50,8 +53,9 @@ def check_report_can_be_cleaned(machine: Machine, tool: tools.Tool) -> None:
         answer = tools.Tool(importer, tool.version).run("--version", timeout=60)
         if "error while loading shared libraries" in answer.stderr:
             raise KpipeError(
-                "the workload has credentials, and they could not be taken out of nsys's trace, since its importer "
-                "does not start here. Install libdw.so.1 (package libdw1 or elfutils-libs), or give --keep-report."
+                "the workload or another process has credentials, and they could not be taken out of nsys's trace, "
+                "since its importer does not start here. "
+                "Install libdw.so.1 (package libdw1 or elfutils-libs), or give --keep-report."
             )
 
 

@@ -43,6 +43,19 @@ def _has_gpu_open(pid: int) -> bool:
     return any(each.readlink().name in ("nvidia-uvm", "dxg") for each in Path(f"/proc/{pid}/fd").iterdir())
 
 
+def _variables(pid: int) -> dict[str, str]:
+    return dict(each.partition("=")[::2] for each in _words(pid, "environ"))
+
+
+def credentials_of_all() -> set[str]:
+    """Return those in the environment of any process that can be read. nsys records them all."""
+    found: set[str] = set()
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            found |= credentials.in_environment(_variables(int(entry.name)))
+    return found
+
+
 def _status(pid: int) -> list[str]:
     """Return the fields of /proc/PID/stat that follow the program's name."""
     return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
@@ -84,7 +97,7 @@ class Census:
     def _note(self, pid: int) -> None:
         command = _words(pid, "cmdline")
         if command and (pid not in self._seen or self._seen[pid].command != command):
-            variables = dict(each.partition("=")[::2] for each in _words(pid, "environ"))
+            variables = _variables(pid)
             self._seen[pid] = _Process(int(_status(pid)[1]), command, variables.get("PYTHONPATH", ""))
             self.credentials_in_arguments |= credentials.in_command(command)
             self.credentials_in_variables |= credentials.in_environment(variables)
