@@ -14,8 +14,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 import kpipe
+from kpipe.analysis.attribution.classifier import classify
 from kpipe.analysis.energy import library_power, power_model
-from kpipe.core.kernel_names import is_library
 from kpipe.facts.model import GpuInfo
 from replayed_runs import COUNTERS, REPLAY, SHAPES, analysed, has
 
@@ -62,11 +62,12 @@ def by_calibration(run: kpipe.Run, rows: list[dict[str, Any]]) -> list[float]:
 def launches(folder: Path, more: str) -> Columns:
     """Return the columns that the fits need, for one run with its shapes or with its counters."""
     with analysed(folder, REPLAY, more) as run:
-        rows = [row for row in run.sql(LAUNCHES).to_dicts() if is_library(row["name"])]
+        rows = [row for row in run.sql(LAUNCHES).to_dicts() if classify(row["name"]).library]
         sm_count, calibrated = run.sql("SELECT sm_count FROM gpus").item(), by_calibration(run, rows)
     numbers = "blocks", "threads", "duration_ns", "weight", "above", "dram_use", "math_use"
     found = {name: np.array([row[name] for row in rows], float) for name in numbers}
-    kind = np.array([library_power.kind_of(row["category"], row["name"]) or "other" for row in rows])
+    classes = [classify(row["name"]) for row in rows]
+    kind = np.array([library_power.kind_of(each.category, each.layout, each.traits) or "other" for each in classes])
     blocks, duration_ns, is_product = found["blocks"], found["duration_ns"], np.isin(kind, library_power.PRODUCTS)
     return found | {
         "run": np.full(len(rows), str(folder)),

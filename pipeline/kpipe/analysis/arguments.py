@@ -8,7 +8,7 @@ from typing import cast
 
 import msgspec
 
-from kpipe.analysis.attribution.labels import read_categories
+from kpipe.analysis.attribution.classifier import read_categories
 from kpipe.analysis.roofline.ceilings import ROOFS, calibration_for
 from kpipe.analysis.roofline.formulas.own import read_formulas
 from kpipe.core import dtypes, units

@@ -52,3 +52,9 @@ def ranks_by_size(sizes: Array) -> Array:
 def with_nulls(values: Array, missing: Array) -> pa.Array:
     """Convert an array to Arrow, with NULL wherever `missing` is true."""
     return pa.array(values, mask=missing if missing.any() else None)
+
+
+def is_one_of(column: pa.ChunkedArray, *values: object) -> Array:
+    """Say for each entry of an Arrow column whether it is among these values."""
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    return np.asarray(np.array([each in values for each in encoded.dictionary.to_pylist()], bool)[encoded.indices])

@@ -4,42 +4,11 @@ import ctypes
 import hashlib
 import re
 import sys
-from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 _ANONYMOUS = re.compile(r"(?:<?unnamed>|\(anonymous namespace\))::")
 _CAST = re.compile(r"\([\w: ]+\)(?=-?\d)")
 _QUALIFIER = re.compile(r"\b\w+::")
-# The kernels of collective operations. The look-behind keeps small_reduce_kernel from reading as all_reduce.
-_COLLECTIVE = re.compile(
-    r"(?i:nccl|\brccl|msccl|nvshmem|cross_device_reduce|multimem_all|shot_?all_?reduce)"
-    r"|(?i:(?<![a-z])(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all))"
-    r"|All(Reduce|reduce|Gather|gather|ToAll|toall)|ReduceScatter"
-    r"|deep_ep::\w+::(cached_)?(notify|dispatch|combine|barrier)|moeA2A(Dispatch|Combine)"  # tokens to and from experts
-)
-
-
-_LIBRARY = re.compile(
-    r"at::(native|cuda)|at_cuda_detail|\bc10::|cudnn|cublas|cutlass|nvjet|xmma|^triton_\w+_fused|flash::|fmha|\bcub::|thrust::"
-    r"|^(\w+_)?fusion(_\d+)*$|^(ampere|turing|volta|maxwell)_|splitKreduce|_c1_k1_|implicit_convolve"
-    r"|GammaBeta|softmax_warp_|convolve_\w*engine|[dw]grad(2d_|_\w*engine)|[sdh]gemm_(largek_|\d+x\d+x\d+_[NT])|gemv(2[NT]_|x::|NSP)"
-    r"|^void (fft2d_|DSE::|pointwise_mult_and_sum)"
-    r"|(^|_)Cijk_|(?i:miopen)|rocprim::|flashinfer::|^cupy_"
-)
-
-
-def is_library(name: str) -> bool:
-    """Say whether a kernel comes with a framework, CUDA or ROCm, so that the user can hardly rewrite it."""
-    return bool(_LIBRARY.search(name))
-
-
-def is_collective(name: str, own_categories: Mapping[str, Sequence[str]]) -> bool:
-    """Say whether a kernel communicates with other ranks, and so waits for them.
-
-    The user can add kernels with a category called communication. No other category takes any away.
-    """
-    own = own_categories.get("communication", ())
-    return bool(_COLLECTIVE.search(name)) or any(re.search(pattern, name, re.IGNORECASE) for pattern in own)
 
 
 def is_mangled(name: str) -> bool:

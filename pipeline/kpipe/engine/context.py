@@ -130,8 +130,11 @@ class Context:
 
     def write(self, table: Table[R], rows: Sequence[R]) -> None:
         """Make a small table from its rows."""
-        columns = {name: [getattr(row, name) for row in rows] for name in table.schema.names}
-        self._create(table, pa.Table.from_pydict(columns, table.schema))
+        self._create(table, table.arrow(rows))
+
+    def write_arrow(self, table: Table[Any], pieces: Sequence[pa.Table]) -> None:
+        """Make a table from pieces that have its columns."""
+        self._create(table, pa.concat_tables([table.arrow([]), *(each.select(table.schema.names) for each in pieces)]))
 
     def write_arrays(self, table: Table[Any], **columns: Array | pa.Array) -> None:
         """Make a large table from an array for each of its columns."""

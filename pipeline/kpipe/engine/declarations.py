@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pyarrow as pa
@@ -69,6 +70,10 @@ class Table(Generic[R]):
         hints = typing.get_type_hints(self.row)
         fields = dataclasses.fields(typing.cast(Any, self.row))
         return pa.schema([(field.name, _arrow_type(hints[field.name])) for field in fields])
+
+    def arrow(self, rows: Sequence[R]) -> pa.Table:
+        """Convert rows to Arrow."""
+        return pa.table({name: list(map(attrgetter(name), rows)) for name in self.schema.names}, self.schema)
 
     def rows(self, connection: Connection) -> list[R]:
         """Return its rows, in the order in which they were written."""

@@ -6,7 +6,7 @@ WITH parts AS (
     SELECT process, gpu, duration_ns, activities / steps AS launches, passes / steps AS passes, flops, dram_bytes, math_ns,
         memory_ns, pipe LIKE 'tensor%' OR source = 'annotation' OR category IN ('gemm', 'convolution', 'attention') AS is_model
     FROM _tallies JOIN (SELECT process, gpu, steps FROM _step_means) USING (process, gpu)
-        LEFT JOIN (SELECT * EXCLUDE (gpu) FROM _work_roofs) USING (work_id) LEFT JOIN _labels USING (kernel_id)
+        LEFT JOIN (SELECT * EXCLUDE (gpu) FROM _work_roofs) USING (work_id) LEFT JOIN _kernel_classes USING (kernel_id)
     WHERE steady AND kind = 'kernel'
 ),
 sums AS (

@@ -88,4 +88,4 @@ SELECT work_id, gpu, kernel_id, coalesce(name, operator) AS name, coalesce(short
     attainable_flops_per_s, attainable_bytes_per_s,
     if(sol_ns IS NULL, NULL, ratio(attainable_ns, duration_ns)) AS attainable_efficiency,
     source AS work_source, time_source, peak_source
-FROM against_roofs LEFT JOIN _labels USING (kernel_id) ORDER BY headroom_ns DESC NULLS LAST, total_ns DESC, work_id;
+FROM against_roofs LEFT JOIN _kernel_classes USING (kernel_id) ORDER BY headroom_ns DESC NULLS LAST, total_ns DESC, work_id;

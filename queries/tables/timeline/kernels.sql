@@ -5,7 +5,7 @@ CREATE TABLE kernels (
     short_name VARCHAR,   -- The bare function name.
     label VARCHAR,        -- Short, and distinct within the run.
     mangled_name VARCHAR, -- As the linker knows it.
-    category VARCHAR,     -- Such as gemm, attention or copy, going by its name.
+    category VARCHAR,     -- Such as gemm, attention or copy, going by its operator or else its name.
     launches BIGINT,      -- How many times it ran.
     total_ns BIGINT,      -- Sum of their durations.
     mean_ns DOUBLE,       -- Mean duration.
@@ -21,7 +21,10 @@ CREATE TABLE kernels (
     step_energy_j DOUBLE, -- Their energy.
     main_operator VARCHAR, -- The operator that accounts for over half of its time, if one does.
     main_module VARCHAR,  -- Likewise, the class of the innermost module.
-    is_library BOOLEAN    -- Whether it comes with PyTorch, JAX or CUDA, going by its name.
+    is_library BOOLEAN,   -- Whether it comes with a library, so that you can hardly rewrite it.
+    library VARCHAR,      -- Which one, going by its name: such as pytorch, inductor, cublas, cudnn, xla or rocblas.
+    precision VARCHAR,    -- The type of its elements, if its name says: such as fp32, tf32 or bf16.
+    layout VARCHAR        -- For images, if its name says: nchw, nhwc, or conversion between the two.
 );
 
 WITH durations AS (
@@ -37,6 +40,8 @@ in_order AS (
         sum(times) OVER (PARTITION BY kernel_id ORDER BY duration_ns) AS reached
     FROM durations WINDOW whole AS (PARTITION BY kernel_id)
 ),
+-- Each part of a large job has a row for each kernel.
+classes AS (SELECT DISTINCT ON (kernel_id) * FROM _kernel_classes ORDER BY category_ns DESC, category),
 in_a_step AS (
     SELECT kernel_id, sum(activities / divisor) AS step_launches, sum(duration_ns / divisor) AS step_ns,
         sum(share_ns / divisor) AS step_busy_ns, sum(energy_j / divisor) AS step_energy_j
@@ -57,7 +62,8 @@ timed AS (
         min(min_ns), max(max_ns), if(count(*) = 1, min(stddev_ns), NULL)
     FROM _kernel_sums WHERE NOT traced() GROUP BY kernel_id
 )
-SELECT *, ratio(total_ns, launches) AS mean_ns, ratio(total_ns, sum(total_ns) OVER ()) AS time_share
-FROM timed JOIN _labels USING (kernel_id) LEFT JOIN in_a_step USING (kernel_id)
+SELECT *, ratio(total_ns, launches) AS mean_ns, ratio(total_ns, sum(total_ns) OVER ()) AS time_share,
+    library IS NOT NULL AS is_library
+FROM timed JOIN classes USING (kernel_id) LEFT JOIN in_a_step USING (kernel_id)
     LEFT JOIN _kernel_origins USING (kernel_id)
 ORDER BY total_ns DESC, kernel_id;

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kpipe.analysis.attribution.classifier import classify
 from kpipe.analysis.energy.library_power import kind_of
 from support import FIXTURES, analyze, rows, value
 from traces import S
@@ -74,4 +75,4 @@ def test_two_replays_agree_with_the_truth_and_with_each_other():
     ],
 )
 def test_a_kernels_name_refines_its_kind(category, name, kind):
-    assert kind_of(category, name) == kind
+    assert kind_of(category, classify(name).layout, classify(name).traits) == kind

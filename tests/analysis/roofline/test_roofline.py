@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from kpipe import KpipeError
-from kpipe.analysis.roofline import operator_work
 from kpipe.launchers import ncu, tools
 from kpipe.store import calibrations
 from support import FIXTURES, RECORDINGS, analyze, findings, mapping, needs_ncu, needs_package, row, rows, value
@@ -164,7 +163,10 @@ def test_shapes_give_the_products_flops(analysed):
     ],
 )
 def test_operators_on_paper(text, causal, flops):
-    assert operator_work.operator(text, causal).flops == flops
+    trace = Trace()
+    trace.range(text, MS, MS + 9)
+    trace.kernel("dgrad_f16", MS + 1, 5)
+    assert value(analyze(trace.write(), causal=causal), "SELECT flops FROM roofline") == flops
 
 
 def test_a_convolutions_output_is_taken_from_the_operator_that_uses_it():

@@ -9,7 +9,8 @@ from itertools import takewhile
 import numpy as np
 
 from kpipe.analysis.attribution import labels, pass_alignment
-from kpipe.analysis.roofline import kernel_roles, sequence_alignment
+from kpipe.analysis.attribution.classifier import classify
+from kpipe.analysis.roofline import sequence_alignment
 from kpipe.core import kernel_names
 from kpipe.core.arrays import NONE, Array
 
@@ -32,8 +33,8 @@ class Enclosed:
 def _traits(name: str) -> tuple[int, int, bool, bool]:
     """Return a kernel's number and symbol, and whether it is a helper or may have some. Any spelling will do."""
     name = kernel_names.demangle(name)
-    family = _FAMILIES.get(labels.built_in_category(name))
-    is_helper = name == "memset" or bool(kernel_roles.HELPER.search(name))
+    family = _FAMILIES.get(classify(name).category)
+    is_helper = name == "memset" or "helper" in classify(name).traits
     numbers = map(kernel_names.kernel_id, [kernel_names.loose(name), family or labels.function_of(name)])
     return next(numbers), next(numbers), is_helper, bool(family) and not is_helper
 

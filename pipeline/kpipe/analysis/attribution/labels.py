@@ -1,20 +1,17 @@
-"""Gives each kernel a short label that no other kernel of the run has, and a category.
+"""Gives each kernel a short label that no other kernel of the run has, and a class.
 
 A C++ kernel's name can be thousands of characters long. Its label starts from the word that says what it does, and
 gains template arguments only as far as they tell it from its namesakes.
 """
 
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
+from kpipe.analysis.attribution.classifier import classify_with
 from kpipe.analysis.merge.kernels import KERNEL_NAMES, KernelName
 from kpipe.core import kernel_names
-from kpipe.core.errors import KpipeError
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
 
@@ -40,12 +37,16 @@ _BOILERPLATE = re.compile(
 
 @dataclass
 class LabelledKernel(KernelName):
-    """A kernel with its label and its category."""
+    """A kernel with its label, and the fields of the KernelClass that its name gives it."""
 
     label: str
     category: str
-    is_collective: bool  # whether it communicates with other ranks, whatever its category
-    is_library: bool = False
+    library: str | None
+    precision: str | None
+    layout: str | None
+    traits: list[str]
+    is_collective: bool
+    is_settled: bool
 
 
 LABELS = Table("_labels", LabelledKernel)
@@ -119,48 +120,6 @@ def labels(kernels: list[tuple[int, str, str]]) -> list[str]:
     return [kernel.label for kernel in parsed]
 
 
-def read_categories(path: Path) -> dict[str, list[str]]:
-    """Read a TOML file that lists regular expressions for each category."""
-    try:
-        rules = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        for category, patterns in rules.items():
-            if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
-                raise ValueError(f"{category} must be a list of regular expressions")
-            for pattern in patterns:
-                re.compile(pattern)
-    except (ValueError, re.error) as error:
-        raise KpipeError(f"{path}: not a file of kernel categories: {error}") from error
-    return rules
-
-
-def categoriser(own_rules: dict[str, list[str]]) -> Callable[[str], str]:
-    """Return a function from a kernel's name to its category. The user's own rules are tried first."""
-    own, built_in = (
-        [(category, re.compile(pattern, re.IGNORECASE)) for category, patterns in rules.items() for pattern in patterns]
-        for rules in (own_rules, read_categories(Path(__file__).with_name("categories.toml")))
-    )
-
-    def category_of(name: str) -> str:
-        for category, pattern in own:
-            if pattern.search(name):
-                return category
-        if kernel_names.is_collective(name, {}):
-            return "communication"
-        return next((category for category, pattern in built_in if pattern.search(name)), "other")
-
-    return category_of
-
-
-@cache
-def _built_in_categoriser() -> Callable[[str], str]:
-    return categoriser({})
-
-
-def built_in_category(name: str) -> str:
-    """Return a kernel's category by kpipe's own rules."""
-    return _built_in_categoriser()(name)
-
-
 def function_of(name: str) -> str:
     """Return what a kernel does: its label, without the details that tell its variants apart."""
     return _Kernel(0, name, kernel_names.split(name)[0]).head
@@ -168,14 +127,11 @@ def function_of(name: str) -> str:
 
 @node("labels", reads=[KERNEL_NAMES], makes=[LABELS])
 def label_kernels(context: Context) -> None:
-    """Give each kernel its label and its category."""
+    """Give each kernel its label and its class."""
     kernels = sorted(context.read(KERNEL_NAMES), key=lambda kernel: kernel.kernel_id)
     texts = labels([(kernel.kernel_id, kernel.name, kernel.short_name) for kernel in kernels])
-    category_of = categoriser(context.options.categories)
-    rows = []
-    for kernel, label in zip(kernels, texts, strict=True):
-        category = category_of(kernel.name)
-        is_collective = kernel_names.is_collective(kernel.name, context.options.categories)
-        rows.append(LabelledKernel(**vars(kernel), label=label, category=category, is_collective=is_collective))
-        rows[-1].is_library = kernel_names.is_library(kernel.name)
+    rows = [
+        LabelledKernel(**vars(kernel), label=label, **vars(classify_with(context.options.categories, kernel.name)))
+        for kernel, label in zip(kernels, texts, strict=True)
+    ]
     context.write(LABELS, rows)

@@ -9,11 +9,12 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from kpipe.analysis.attribution import operator_ranges
+from kpipe.analysis.attribution.classifier import category_of_operator
 from kpipe.analysis.attribution.joining import OWN_SITES
 from kpipe.analysis.attribution.lending import ENCLOSED, LENT, LOANS
-from kpipe.analysis.attribution.nvtx import GRAPH_RANGE_ID, RANGE_ID
+from kpipe.analysis.attribution.nvtx import GRAPH_RANGE_ID, RANGE_ID, RANGE_TREE
 from kpipe.analysis.merge.processes import PROCESSES
-from kpipe.analysis.roofline import operator_work
 from kpipe.analysis.roofline.formulas.inputs import Inputs
 from kpipe.core import jax_scopes
 from kpipe.core.arrays import NONE
@@ -31,9 +32,11 @@ class Site:
     gpu: int
     operator_id: int | None = None
     operator: str | None = None
+    operator_category: str | None = None
     arguments: str | None = None
     shapes: str | None = None
     dtypes: str | None = None
+    result_size: list[int] | None = None  # of a convolution of which only the inputs' sizes are recorded
     module_id: int | None = None
     module_ids: list[int] | None = None  # its module, and all around that
     backward: bool | None = None
@@ -64,6 +67,15 @@ class OperatorRange:
     range_id: int
 
 
+@dataclass
+class Result:
+    """The size of what the operator in an NVTX range returned."""
+
+    range_id: int
+    result_size: list[int]
+
+
+_RESULTS = Table("_convolution_results", Result)
 SITES = Table("_site_rows", Site)
 MODULES = Table("_module_rows", Module)
 _IN_RANGES = Table("_in_operator_ranges", OperatorRange)
@@ -100,17 +112,24 @@ paired AS (
         own.activity_id IS NOT NULL AND coalesce(borrowed.modules, borrowed.location, borrowed.model_location) IS NULL
             AS is_own_place
     FROM own FULL JOIN borrowed USING (activity_id)
-)
-SELECT *, (hash(process, gpu, text, {_COLUMNS}) >> 1)::BIGINT AS site_id FROM (
-    SELECT activity_id, process, gpu, {_OF_THE_OPERATOR}, {_OF_THE_PLACE}
-    FROM paired JOIN _activities USING (activity_id)
-    UNION ALL BY NAME
-    SELECT activity_id, a.process, gpu, -1 - (hash(range_id, if(in_graph, call_ns, 0)) >> 1)::BIGINT AS operator_call,
+),
+named AS (SELECT activity_id, {_OF_THE_OPERATOR}, {_OF_THE_PLACE} FROM paired),
+-- A range's text counts where nothing else is known, or nothing else has the sizes.
+ranged AS (
+    SELECT activity_id, -1 - (hash(range_id, if(in_graph, call_ns, 0)) >> 1)::BIGINT AS range_call, result_size,
         regexp_replace(name, ', (op_id|seq|stashed seq) ?= ?-?\d+|, input_op_ids = .*', '', 'g') AS text
     FROM _in_operator_ranges JOIN (FROM _ranges WHERE kind = 'operator') USING (range_id)
-        JOIN _activities a USING (activity_id)
-    WHERE activity_id NOT IN (SELECT activity_id FROM paired)
+        JOIN _activities USING (activity_id) LEFT JOIN named USING (activity_id)
+        LEFT JOIN _convolution_results USING (range_id)
+    WHERE named.activity_id IS NULL OR (arguments IS NULL AND contains(name, ', sizes = '))
 )
+SELECT activity_id, process, gpu, coalesce(range_call, operator_call) AS operator_call, text, result_size, {_COLUMNS},
+    (hash(process, gpu, text, result_size, {_COLUMNS}) >> 1)::BIGINT AS site_id
+FROM named FULL JOIN ranged USING (activity_id) JOIN _activities USING (activity_id)
+"""
+_WITH_CONVOLUTIONS = """
+SELECT list((range_id, parent_id, name)) FROM _ranges JOIN _range_tree USING (range_id) WHERE kind = 'operator'
+GROUP BY process HAVING bool_or(contains(name, 'conv') AND contains(name, ', sizes = '))
 """
 
 
@@ -130,6 +149,7 @@ class _Numbering:
 
     def number_operator(self, site: Site) -> None:
         if site.operator:
+            site.operator_category = category_of_operator(site.operator)
             key = site.process, site.gpu, site.operator, site.shapes, site.dtypes
             site.operator_id = self._operators.setdefault(key, len(self._operators))
 
@@ -141,8 +161,8 @@ def _read_range_text(site: Site, text: str) -> list[tuple[str, str]]:
         scoped = jax_scopes.parse(fields.get("name") or fields.get("hlo_op") or text.partition(":")[0])
         site.operator, site.backward = scoped.operator, scoped.backward
         return scoped.modules
-    sizes = operator_work.sizes_in(text)
-    site.operator, site.shapes = operator_work.name_in(text), None if sizes is None else json.dumps(sizes)
+    sizes = operator_ranges.sizes_in(text)
+    site.operator, site.shapes = operator_ranges.name_in(text), None if sizes is None else json.dumps(sizes)
     return []
 
 
@@ -150,7 +170,12 @@ def _find_operator_ranges(context: Context) -> None:
     is_frameworks = any(process.is_frameworks for process in context.read(PROCESSES))
     if is_frameworks or not context.value("SELECT EXISTS (FROM _ranges WHERE kind = 'operator')"):
         context.write(_IN_RANGES, [])
+        context.write(_RESULTS, [])
         return
+    results = (
+        each for (ranges,) in context.tuples(_WITH_CONVOLUTIONS) for each in operator_ranges.convolution_results(ranges)
+    )
+    context.write(_RESULTS, [Result(*each) for each in results])
     range_id, captured_in = context.column(RANGE_ID).copy(), context.column(GRAPH_RANGE_ID)
     range_id[captured_in != NONE] = captured_in[captured_in != NONE]
     (inside,) = (range_id != NONE).nonzero()
@@ -159,8 +184,8 @@ def _find_operator_ranges(context: Context) -> None:
 
 @node(
     "operators and modules",
-    reads=["_activities", OWN_SITES, "_ranges", PROCESSES, LOANS, ENCLOSED, LENT, RANGE_ID, GRAPH_RANGE_ID],
-    makes=[SITES, MODULES, ACTIVITY_SITES, _IN_RANGES, _SIGHTINGS, "has_sites()"],
+    reads=["_activities", OWN_SITES, "_ranges", PROCESSES, LOANS, ENCLOSED, LENT, RANGE_TREE, RANGE_ID, GRAPH_RANGE_ID],
+    makes=[SITES, MODULES, ACTIVITY_SITES, _IN_RANGES, _RESULTS, _SIGHTINGS, "has_sites()"],
 )
 def find_sites(context: Context) -> None:
     """List the distinct sites, and tie the activities to them."""
@@ -168,14 +193,15 @@ def find_sites(context: Context) -> None:
     context.create_view(_SIGHTINGS, _SIGHTINGS_QUERY)
     context.create_table(ACTIVITY_SITES, f"SELECT activity_id, site_id, operator_call FROM {_SIGHTINGS}")
     numbering, sites = _Numbering(), []
-    for site_id, process, gpu, text, *values in context.tuples(
-        f"SELECT site_id, process, gpu, text, {_COLUMNS} FROM {_SIGHTINGS} GROUP BY ALL ORDER BY min(activity_id)"
+    for site_id, process, gpu, text, result_size, *values in context.tuples(
+        f"SELECT site_id, process, gpu, text, result_size, {_COLUMNS} FROM {_SIGHTINGS}"
+        " GROUP BY ALL ORDER BY min(activity_id)"
     ):
         known = dict(zip(SITE_COLUMNS, values, strict=True))
         chain = json.loads(known.pop("modules") or "[]")
-        site = Site(site_id, process, gpu, **known)
+        site = Site(site_id, process, gpu, result_size=result_size, **known)
         if text:
-            chain = _read_range_text(site, text)
+            chain = _read_range_text(site, text) or chain
         elif inputs := Inputs.parse(site.arguments):
             site.shapes, site.dtypes = json.dumps(inputs.shapes), json.dumps(inputs.dtypes)
         numbering.place_in_modules(site, chain)

@@ -10,7 +10,7 @@ Nothing of this is assumed of a user's own kernel, which may just as well be wai
 """
 
 import json
-import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import TypedDict
@@ -23,13 +23,12 @@ from kpipe.core.arrays import Array
 CONSTANTS = Path(__file__).with_name("library_power.json")
 GEMMS = ("gemm", "thin_gemm")
 PRODUCTS = (*GEMMS, "convolution", "attention", "plain_product")  # one block of theirs keeps an SM busy
-_BY_NAME = {
-    "plain_product": r"_ffma_|simt_|sgemm_l|[gG]emv|conv_depthwise|convolve_sgemm",  # off the tensor cores
-    "thin_gemm": r"nvjet_(sm\d+_)?[a-z]+_(\d+x(8|16)|(8|16)x\d+)_",  # a narrow tile, which waits for memory
-    "fused": r"^triton_(poi|per|red)_|Gelu|silu",  # it does several operators' arithmetic on each byte
-    "layout": r"nchwToNhwc|nhwcToNchw",
-    "vectorized": r"vectorized_elementwise_kernel|CatArray",
-    "strided": r"elementwise_kernel",  # it spends more instructions on each byte
+_KIND_OF_TRAIT = {
+    "plain_product": "plain_product",
+    "thin_tile": "thin_gemm",
+    "fused": "fused",
+    "vectorized": "vectorized",
+    "strided": "strided",
 }
 
 
@@ -54,11 +53,13 @@ def fitted() -> Fitted:
     return found
 
 
-def kind_of(category: str, name: str) -> str | None:
-    """Return a kernel's kind, which is its category unless its name says more. One that only waits has none."""
-    if "spin_kernel" in name:
+def kind_of(category: str, layout: str | None, traits: Sequence[str]) -> str | None:
+    """Return a kernel's kind, which is its category unless its class says more. One that only waits has none."""
+    if "spins" in traits:
         return None
-    return next((kind for kind, pattern in _BY_NAME.items() if re.search(pattern, name)), category)
+    if layout == "conversion":
+        return "layout"
+    return next((kind for trait, kind in _KIND_OF_TRAIT.items() if trait in traits), category)
 
 
 def fullness(is_product: Array, blocks: Array, threads: Array, duration_ns: Array, sm_count: int) -> Array:

@@ -102,9 +102,9 @@ class _Estimates:
             ones = np.ones(len(blocks), np.float32)
             return _ByKind(ones * np.nan, ones, ones, np.zeros(len(blocks), bool))
         kinds = {
-            each.kernel_id: library_power.kind_of(each.category, each.name)
+            each.kernel_id: library_power.kind_of(each.category, each.layout, each.traits)
             for each in context.read(LABELS)
-            if each.is_library and not each.is_collective
+            if each.library and not each.is_collective
         }
         kernel_of_group = np.empty(len(activities.group_ns), np.int64)
         kernel_of_group[activities.group] = context.column(KERNEL_ID, picked)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from kpipe.analysis.attribution.classifier import classify_with
 from kpipe.analysis.merge import clocks, gpus, lenders
 from kpipe.analysis.merge.parts import FACTS_OF_A_PART
 from kpipe.analysis.merge.placement import PLACEMENTS, Placed, Placement, create_view, lookup
 from kpipe.analysis.merge.processes import PROCESSES, number_processes
 from kpipe.analysis.merge.stored_facts import kernel_names, relation
 from kpipe.core.arrays import EARLIEST_NS, LATEST_NS, groups
-from kpipe.core.kernel_names import is_collective, plain
+from kpipe.core.kernel_names import plain
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
 from kpipe.facts.model import Facts, InputKind, PowerClock
@@ -72,7 +73,9 @@ def _without_repeats(context: Context, inputs: Sequence[Facts]) -> list[Facts]:
 def _collective_ends(context: Context, facts: Facts) -> clocks.Ends:
     """Return when each collective kernel's launches ended, on the trace's first process and GPU that has any."""
     categories = context.options.categories
-    collectives = tuple(kernel_id for kernel_id, name, *_ in kernel_names(facts) if is_collective(name, categories))
+    collectives = tuple(
+        kernel_id for kernel_id, name, *_ in kernel_names(facts) if classify_with(categories, name).is_collective
+    )
     if not collectives:
         return {}
     kernel, end = context.arrays(

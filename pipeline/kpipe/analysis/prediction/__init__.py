@@ -1,1 +1,1 @@
-"""Predicts what a steady step would take after a change, by replaying it."""
+"""Predicts what a steady step would take after a change, by simulating it."""

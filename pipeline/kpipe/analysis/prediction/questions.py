@@ -4,11 +4,14 @@ import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from kpipe.analysis.attribution.kernel_patterns import kernels_of, matching_kernels
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.known_fixes import FIXES
 from kpipe.analysis.prediction.result import Prediction
-from kpipe.analysis.prediction.step import Change, Step
+from kpipe.analysis.prediction.step import Step
+from kpipe.analysis.prediction.timeline import Change
 from kpipe.core import database
 from kpipe.core.errors import KpipeError
 from kpipe.core.text import shortened
@@ -52,8 +55,10 @@ def _faster_kernels(step: Step, pattern: str, factor: float) -> Change:
     if not chosen:
         near = _nearest(pattern, [*(row["name"] for row in groups), *(kernel.label for kernel in kernels)])
         raise KpipeError(f"--speedup {pattern!r} names no kernel, category, operator or module in a step.{near}")
-    keys = {key for key, _ in chosen}
-    return changes.faster_kernels(lambda row: any((key, row[key]) in chosen for key in keys), factor)
+    ids = {key: [each for of, each in chosen if of == key] for key, _ in chosen}
+    return changes.faster_kernels(
+        lambda traced: np.any([np.isin(traced[key], ids[key]) for key in ids], axis=0), factor
+    )
 
 
 def _faster_host(step: Step, name: str, factor: float) -> Change:
@@ -71,7 +76,7 @@ def _faster_host(step: Step, name: str, factor: float) -> Change:
 
 def _fixes(step: Step, codes: Sequence[str]) -> list[Change]:
     if unknown := set(codes) - FIXES.keys():
-        raise KpipeError(f"--fix {unknown.pop()!r} is no fix that kpipe can replay. Those are {', '.join(FIXES)}.")
+        raise KpipeError(f"--fix {unknown.pop()!r} is no fix that kpipe can simulate. Those are {', '.join(FIXES)}.")
     found = []
     for code in (code for code in FIXES if code in codes):
         proposal = FIXES[code](step)
@@ -84,8 +89,8 @@ def _fixes(step: Step, codes: Sequence[str]) -> list[Change]:
 def _why_no_model(run: Run, step: Step) -> KpipeError:
     codes = {row["code"] for row in database.rows(step.connection, "SELECT code FROM findings")}
     if codes & {"plain_step_unknown", "profiler_slows_host"}:
-        return KpipeError(f"the step of {run.path} cannot be replayed: see `kpipe show {run.path} findings`")
-    return KpipeError(f"{run.path} has no steps to replay. Analyse it again, if need be with --step.")
+        return KpipeError(f"the step of {run.path} cannot be simulated: see `kpipe show {run.path} findings`")
+    return KpipeError(f"{run.path} has no steps to simulate. Analyse it again, if need be with --step.")
 
 
 def answer(

@@ -1,18 +1,19 @@
 """A run's steady step as a model: its events, with what is needed to change them and to judge the result."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
-from enum import IntEnum
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import groupby, starmap
-from operator import itemgetter
+from itertools import pairwise
 
+import numpy as np
+
+from kpipe.analysis.attribution.classifier import classify
 from kpipe.analysis.prediction.result import Prediction
-from kpipe.analysis.simulation.events import GPU_KINDS, Event, Simulation, values_of
+from kpipe.analysis.prediction.timeline import Case, Change, Timeline, Traced
+from kpipe.analysis.simulation.events import Graph
 from kpipe.core import database
-from kpipe.core.database import Connection, Row
+from kpipe.core.database import Connection
 
 _RUN_ERROR = 0.025  # of the step after, since runs differ
 # Of the saving, up to this much of the step after: a busier GPU may slow down.
@@ -49,77 +50,20 @@ pacers AS (
         OR row_number() OVER (PARTITION BY program ORDER BY host_ns DESC, rank, gpu) = 1
     ORDER BY path_ns DESC, rank, gpu LIMIT 32
 )
-SELECT e.*, launch_id AS activity_id, operator_id, module_id, location, model_location, class_name, name, category,
-    is_library
+SELECT e.*, operator_id, module_id, location, model_location, class_name
 FROM step_events e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
     SELECT launch_id, operator_id, module_id, location, model_location FROM launches
     WHERE operator_id IS NOT NULL OR module_id IS NOT NULL OR coalesce(location, model_location) IS NOT NULL
 ) USING (launch_id)
-    LEFT JOIN (SELECT kernel_id, name, category, is_library FROM kernels) USING (kernel_id)
     LEFT JOIN (SELECT module_id, class_name FROM modules) USING (module_id)
 ORDER BY rank, gpu, position
 """
+_KERNELS = "SELECT kernel_id, name, category FROM kernels SEMI JOIN step_events USING (kernel_id)"
 _GPUS = """
 SELECT *, coalesce(plain_step_ns, step_ns) AS before_ns,
     if(plain_step_ns IS NULL, step_energy_j, plain_step_energy_j) AS before_j
 FROM summary JOIN gpus USING (gpu) WHERE steps > 0
 """
-
-
-class Case(IntEnum):
-    """How well a change works out. A constant that is uncertain is a tuple with a value for each."""
-
-    WORST = 0
-    LIKELY = 1
-    BEST = 2
-
-
-@dataclass
-class Timeline:
-    """The events of one rank on one GPU. `rows` has their rows of `step_events`, and `gpu` that of `summary`."""
-
-    events: list[Event]
-    rows: list[Row]
-    gpu: Row
-    made: set[str] = field(default_factory=set)  # the codes of those fixes made so far that others must allow for
-    same_work: set[int] = field(default_factory=set)  # the positions of kernels that got faster without doing less
-
-    @classmethod
-    def of(cls, rows: list[Row], gpu: Row) -> "Timeline":
-        """Make the events as they would be with no profiler."""
-        values_in = itemgetter(*(each.name for each in fields(Event)))
-        events = [Event(*values_in(row)) for row in rows]
-        for event in events:
-            event.own_ns, event.tracing_ns = event.own_ns - event.tracing_ns, 0
-        return cls(events, rows, gpu)
-
-    def copy(self) -> "Timeline":
-        """Return a copy whose events can be changed."""
-        return Timeline(list(starmap(Event, map(values_of, self.events))), self.rows, self.gpu)
-
-    @cached_property
-    def simulation(self) -> Simulation:
-        """The simulation of the events, which must not change afterwards."""
-        return Simulation(self.events)
-
-    @cached_property
-    def step_ns(self) -> float:
-        """The step's length. A host that starts ahead loses its lead in the end, so its own work is a lower bound."""
-        busiest: dict[int | None, int] = defaultdict(int)
-        for _, event in self.simulation.timed():
-            if event.kind not in GPU_KINDS:
-                busiest[event.tid] += round(event.own_ns)
-        return max(self.simulation.step_ns, max(busiest.values(), default=0) / self.simulation.timed_steps)
-
-    def path_ns(self) -> Counter[str]:
-        """Return the critical path's time by kind."""
-        parts = Counter[str]()
-        for kind, event, ns in self.simulation.critical_path():
-            parts["loader" if event.kind == "loader" else kind] += round(ns)
-        return parts
-
-
-Change = Callable[[Timeline, Case], None]
 
 
 def _fitted_to(timeline: Timeline, step_ns: float) -> Timeline:
@@ -129,8 +73,7 @@ def _fitted_to(timeline: Timeline, step_ns: float) -> Timeline:
         return timeline
     for _ in range(10):
         factor, fitted = (slowest + fastest) / 2, timeline.copy()
-        for event in fitted.events:
-            event.own_ns *= factor if event.kind in ("host", "launch") else 1
+        fitted.graph.own_ns[timeline.traced.where("kind", "host", "launch")] *= factor
         slowest, fastest = (factor, fastest) if fitted.step_ns > step_ns else (slowest, factor)
     return fitted
 
@@ -142,10 +85,16 @@ class Step:
         self.connection = connection
         gpus = database.rows(connection, _GPUS)
         by_gpu = {gpu["gpu"]: gpu for gpu in gpus}
-        self.timelines = []
-        for (_, number), rows in groupby(database.rows(connection, _EVENTS), lambda row: (row["rank"], row["gpu"])):
-            if gpu := by_gpu.get(number):
-                timeline = Timeline.of(list(rows), gpu)
+        # A kernel's operator or the user may have decided its category.
+        classes = {
+            kernel_id: replace(classify(name), category=category)
+            for kernel_id, name, category in connection.execute(_KERNELS).fetchall()
+        }
+        events, self.timelines = connection.sql(_EVENTS).to_arrow_table(), []
+        firsts = np.flatnonzero(events["position"].to_numpy() == 0).tolist()
+        for rows in (events[first:last] for first, last in pairwise([*firsts, len(events)])):
+            if gpu := by_gpu.get(rows["gpu"][0].as_py()):
+                timeline = Timeline(Traced(rows, classes), Graph.of(rows), gpu, np.zeros(len(rows), bool))
                 is_measured = gpu["plain_step_method"] == "measured"
                 self.timelines.append(_fitted_to(timeline, gpu["plain_step_ns"]) if is_measured else timeline)
         # Whether the cost of the profiler is unknown, and so still in the step.
@@ -170,15 +119,16 @@ class Step:
         if joules is None or idle_w is None:
             return None
         limit_w = before.gpu["power_limit_w"] or 0
-        for position, event in before.simulation.timed():
-            if event.kind in GPU_KINDS and event.own_ns:
-                above_idle_j = max(0, (before.rows[position]["energy_j"] or 0) - idle_w * event.own_ns / 1e9)
-                kept = 1 if event.kind == "transfer" else after.events[position].own_ns / event.own_ns
-                if position in after.same_work and above_idle_j:
-                    is_product = before.rows[position]["category"] == "gemm"
-                    full_w = limit_w * (_FULL_POWER_OF_PRODUCT if is_product else _FULL_POWER)
-                    kept = max(kept, min(1, full_w * after.events[position].own_ns / 1e9 / above_idle_j))
-                joules -= (1 - kept) * above_idle_j / before.simulation.timed_steps
+        chosen = (
+            before.simulation.is_timed & (before.graph.own_ns != 0) & before.traced.where("kind", "kernel", "graph")
+        )
+        before_s, after_s = before.graph.own_ns[chosen] / 1e9, after.graph.own_ns[chosen] / 1e9
+        above_idle_j = (before.traced["energy_j"][chosen] - idle_w * before_s).clip(min=0)
+        is_product = before.traced.of_class("category", "gemm")[chosen]
+        at_full_power_j = limit_w * np.where(is_product, _FULL_POWER_OF_PRODUCT, _FULL_POWER) * after_s
+        least_j = np.minimum(above_idle_j, at_full_power_j) * after.same_work[chosen]
+        kept_j = np.maximum(above_idle_j * after_s / before_s, least_j)
+        joules -= (above_idle_j - kept_j).sum() / before.simulation.timed_steps
         most_w = max(limit_w, 1e9 * before.gpu["before_j"] / before.gpu["before_ns"]) if limit_w else math.inf
         return float(min(joules - idle_w * saved_ns / 1e9, most_w * (before.gpu["before_ns"] - saved_ns) / 1e9))
 
@@ -200,7 +150,7 @@ class Step:
         after_ns, path = before_ns - saved_ns, max(likely, key=lambda each: each.step_ns).path_ns()
 
         on_host = (path["host"] + path["launch"]) / max(1, path.total())
-        has_guesses = any(event.guessed for timeline in self.timelines for event in timeline.events)
+        has_guesses = any(timeline.traced.where("guessed", True).any() for timeline in self.timelines)
         error_ns = math.hypot(
             _RUN_ERROR * after_ns,
             min(_CLOCK_ERROR * abs(saved_ns), _MOST_CLOCK_ERROR * after_ns),

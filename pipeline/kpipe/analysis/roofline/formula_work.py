@@ -1,31 +1,36 @@
-"""Finds the work of the operators whose inputs a PyTorch trace records, and gives it to their main kernels."""
+"""Finds the work of the operators whose inputs the trace records, and gives it to their main kernels."""
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
+from kpipe.analysis.attribution.classifier import PRODUCTS
+from kpipe.analysis.attribution.labels import LABELS, LabelledKernel
 from kpipe.analysis.attribution.sites import ACTIVITY_SITES, SITES, Site
 from kpipe.analysis.merge.gpus import GPUS
-from kpipe.analysis.merge.kernels import KERNEL_NAMES
-from kpipe.analysis.roofline import kernel_roles, operator_work
+from kpipe.analysis.roofline.annotated_work import Claim
 from kpipe.analysis.roofline.ceilings import CEILINGS
-from kpipe.analysis.roofline.declared_work import Claim
 from kpipe.analysis.roofline.formulas import matrices, own, streaming
 from kpipe.analysis.roofline.formulas.inputs import Formula, Inputs, Need
 from kpipe.analysis.roofline.ncu_metrics import Work
 from kpipe.core import dtypes
 from kpipe.core.arrays import Array, groups
+from kpipe.core.options import Options
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Resource, Table, node
 
+_MAIN_SHARE = 0.6  # a launch with this share of a matrix operator's time is taken to do all of its work
 # Each of a streaming operator's kernels passes over memory, so one of them stands for all only if it dwarfs the rest.
 _MAIN_STREAMING_SHARE = 0.85
+_LACKS_SOMETHING = (ArithmeticError, LookupError, StopIteration, TypeError, ValueError)  # what a formula then raises
 _LAUNCHES = f"""
 SELECT activity_id, site_id, (hash(a.process, operator_call) >> 1)::BIGINT, kernel_id, end_ns - start_ns
-FROM {ACTIVITY_SITES} JOIN (FROM {SITES.name} WHERE arguments IS NOT NULL) USING (site_id)
+FROM {ACTIVITY_SITES} JOIN (FROM {SITES.name} WHERE shapes IS NOT NULL) USING (site_id)
     JOIN _activities a USING (activity_id)
 WHERE kernel_id IS NOT NULL ORDER BY a.process, operator_call, activity_id
 """
@@ -40,56 +45,72 @@ class SiteNeed:
 
 
 NEEDS = Table("_site_needs", SiteNeed)
-READS: list[Resource] = [ACTIVITY_SITES, SITES, KERNEL_NAMES, GPUS, CEILINGS, "_activities"]
+READS: list[Resource] = [ACTIVITY_SITES, SITES, LABELS, GPUS, CEILINGS, "_activities"]
 
 
 @cache
-def _formula(operator: str) -> Formula | None:
-    name = operator.removeprefix("aten::")
+def _formula(name: str) -> Formula | None:
     formulas = matrices.FORMULAS | streaming.FORMULAS
     return next((formula for pattern, formula in formulas.items() if re.fullmatch(pattern, name)), None)
+
+
+def _gradients(kernels: list[LabelledKernel]) -> int:
+    """Count those of a backward convolution. cuDNN hands 1×1 ones to cuBLAS, whose names do not say what for."""
+    products = [kernel for kernel in kernels if kernel.category in PRODUCTS and "helper" not in kernel.traits]
+    roles = [frozenset(kernel.traits) & {"input_gradient", "weight_gradient"} for kernel in products]
+    return len({role or position for position, role in enumerate(roles)})
 
 
 def need_of(operator: str, inputs: Inputs, own_formulas: dict[str, dict[str, str]]) -> Need | None:
     """Return what a call needs, or None if there is no formula or the trace lacks something that it asks for."""
     if operator in own_formulas:
         return own.evaluate(operator, own_formulas[operator], inputs)
-    formula = _formula(operator)
-    try:
-        return formula(operator.removeprefix("aten::"), inputs) if formula else None
-    except (ArithmeticError, LookupError, StopIteration, TypeError, ValueError):
-        return None
+    name = operator.removeprefix("aten::")
+    with suppress(*_LACKS_SOMETHING):
+        return formula(name, inputs) if (formula := _formula(name)) else None
+    return None
 
 
-def _work(operator: str, need: Need, kernel: str, share: float = 1) -> Work:
+def _need_at(site: Site, kernels: list[LabelledKernel], longest: LabelledKernel, options: Options) -> Need | None:
+    """An NVTX range has only the inputs' sizes, so there the kernels and the options supply the rest."""
+    operator = site.operator or ""
+    if inputs := Inputs.parse(site.arguments):
+        return need_of(operator, replace(inputs, kernel=longest.name), options.formulas)
+    name, sizes, dtype = (
+        operator.removeprefix("aten::"),
+        json.loads(site.shapes or ""),
+        longest.precision or options.dtype,
+    )
+    with suppress(*_LACKS_SOMETHING):
+        return matrices.from_sizes(name, sizes, dtype, options.causal, site.result_size, _gradients(kernels))
+    return None
+
+
+def _work(operator: str, need: Need, kernel: LabelledKernel, share: float = 1) -> Work:
     flops, moved = (None if amount is None else amount * share for amount in (need.flops, need.bytes))
     pipe: str | None = "fp32"
     if need.matrix_dtype:
         # Whether fp32 matrices go to the tensor cores shows only in the kernel's name.
-        is_tf32 = need.matrix_dtype == "fp32" and operator_work.dtype_in_name(kernel) == "tf32"
+        is_tf32 = need.matrix_dtype == "fp32" and kernel.precision == "tf32"
         pipe = dtypes.MATRIX_PIPE.get("tf32" if is_tf32 else need.matrix_dtype)
     return Work("shapes", {pipe: flops} if pipe and flops else {}, flops, moved, operator=operator)
 
 
-def _claims(operator: str, need: Need, launches: Array, names: list[str], times: Array) -> Iterator[Claim]:
+def _claims(operator: str, need: Need, launches: Array, kernels: list[LabelledKernel], times: Array) -> Iterator[Claim]:
     """Divide the work of calls that are alike. `launches` has a row for each call and a column for each kernel."""
-    workers = [column for column, name in enumerate(names) if not kernel_roles.HELPER.search(name)]
-    workers = sorted(workers or range(len(names)), key=lambda column: -times[column])
+    workers = [column for column, kernel in enumerate(kernels) if "helper" not in kernel.traits]
+    workers = sorted(workers or range(len(kernels)), key=lambda column: -times[column])
     main = workers[: need.parts]
-    share = kernel_roles.MAIN_SHARE if need.matrix_dtype else _MAIN_STREAMING_SHARE
+    share = _MAIN_SHARE if need.matrix_dtype else _MAIN_STREAMING_SHARE
     is_clear = times[main].sum() >= share * times[workers].sum()
     if need.parts > 1:
-        products = [
-            each
-            for each in workers
-            if kernel_roles.GRADIENT.search(names[each]) or kernel_roles.MATRIX.search(names[each])
-        ]
+        products = [each for each in workers if kernels[each].category in PRODUCTS]
         is_clear = is_clear and products == main and len(main) == need.parts
     if is_clear:
         for column in main:
-            yield Claim(launches[:, column], _work(operator, need, names[column], 1 / need.parts))
+            yield Claim(launches[:, column], _work(operator, need, kernels[column], 1 / need.parts))
     else:
-        work = _work(operator, need, names[workers[0]])
+        work = _work(operator, need, kernels[workers[0]])
         yield from (Claim(call, work, operator) for call in launches[:, sorted(workers)])
 
 
@@ -118,25 +139,25 @@ def _alike_calls(site: Array, call: Array, kernel: Array) -> Iterator[Array]:
 
 def claims(context: Context) -> Iterator[Claim]:
     """Yield the claims, and then make the table of what each site needs."""
-    sites: dict[int, Site] = {site.site_id: site for site in context.read(SITES) if site.arguments}
+    sites: dict[int, Site] = {site.site_id: site for site in context.read(SITES) if site.shapes}
     needs: dict[int, SiteNeed] = {}
     ids, site_ids, call, kernel, duration = context.arrays(_LAUNCHES) if sites else [np.empty(0)] * 5
-    kernel_names = {each.kernel_id: each.name for each in context.read(KERNEL_NAMES)} if sites else {}
-    gpus, bandwidth = (
-        context.read(GPUS),
-        {each.gpu: each.peak for each in context.read(CEILINGS) if each.roof == "dram"},
-    )
+    labelled = {each.kernel_id: each for each in context.read(LABELS)}
+    bandwidth = {each.gpu: each.peak for each in context.read(CEILINGS) if each.roof == "dram"}
     for positions in _alike_calls(site_ids, call, kernel) if len(ids) else ():
         site, times = sites[site_ids[positions[0, 0]]], duration[positions].sum(axis=0)
-        names = [kernel_names[kernel_id] for kernel_id in kernel[positions[0]]]
-        inputs = Inputs.parse(site.arguments)
-        if inputs and site.operator:
-            inputs.kernel = names[np.argmax(times)]
-            if need := need_of(site.operator, inputs, context.options.formulas):
-                need = _possible(need, times.sum() / len(positions), bandwidth.get(site.gpu), gpus[site.gpu].l2_bytes)
-                needs[site.site_id] = SiteNeed(site.site_id, need.bytes)
-                yield from _claims(site.operator, need, ids[positions], names, times)
+        kernels = [labelled[kernel_id] for kernel_id in kernel[positions[0]]]
+        if site.operator and (need := _need_at(site, kernels, kernels[np.argmax(times)], context.options)):
+            cache_bytes = context.read(GPUS)[site.gpu].l2_bytes
+            need = _possible(need, times.sum() / len(positions), bandwidth.get(site.gpu), cache_bytes)
+            needs[site.site_id] = SiteNeed(site.site_id, need.bytes)
+            yield from _claims(site.operator, need, ids[positions], kernels, times)
     context.write(NEEDS, list(needs.values()))
+    by_sizes = {
+        str(sites[site_id].operator).removeprefix("aten::") for site_id in needs if not sites[site_id].arguments
+    }
+    if not context.options.causal and any(map(matrices.is_attention, by_sizes)):
+        context.report("attention_unmasked")
 
 
 @node("unused formulas", reads=["operators"], makes=[])

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from kpipe.analysis.attribution.classifier import classify
 from kpipe.analysis.merge.kernels import RESOLVED_PROFILES
 from kpipe.engine.context import Context
 
@@ -30,8 +31,6 @@ _CONSTANT_LOADS_PER_THREAD = 16  # up to this many fp16 FLOPs a thread may be no
 _TENSOR_ACTIVE_PERCENT = 0.5
 _FULL_SET_OF_TENSOR_PIPES = 4  # with this many counted and all at zero, a kernel surely uses none
 _SMALLEST_USABLE_PERCENT = 5  # a smaller one is printed with too few digits to divide by
-_HALF_IN_NAME = re.compile(r"half|f(p|loat)?16", re.IGNORECASE)
-TENSOR_IN_NAME = re.compile(r"nvjet|tensorop|[hiwx]mma|gmma|[hsi](884|1688|16816)|flash|fmha|sdpa", re.IGNORECASE)
 WANTED = (
     r"^(gpu__time_duration|gpu__dram_throughput|dram__|launch__thread_count|lts__t_(bytes|sectors)\.|l1tex__t_(bytes|"
     r"sectors)\.|(sm|smsp|gpc)__(cycles_elapsed|inst_executed\.|ops_path|sass_thread_inst_executed_op_[fdh]|pipe_tensor))"
@@ -141,7 +140,7 @@ class Metrics:
         if (
             0 < flops.get("fp16", 0) <= _CONSTANT_LOADS_PER_THREAD * threads
             and not self.instructions("hmul")
-            and not _HALF_IN_NAME.search(name)
+            and classify(name).precision not in ("fp16", "bf16")
         ):
             flops["fp16"] = 0
         return flops
@@ -150,7 +149,7 @@ class Metrics:
         """Return the launch's work. Its kernel's name hints at what the metrics leave open."""
         plain, tensor = self._plain_flops(name), self._tensor_flops()
         activity = [value for metric, value in self.values.items() if "sm__pipe_tensor" in metric and ".pct" in metric]
-        uses_tensor = max(activity) > _TENSOR_ACTIVE_PERCENT if activity else bool(TENSOR_IN_NAME.search(name))
+        uses_tensor = max(activity) > _TENSOR_ACTIVE_PERCENT if activity else "tensor_cores" in classify(name).traits
         complete = any(tensor.values()) or (not uses_tensor and (any(plain.values()) or "fp32" in plain))
         complete |= "fp32" in plain and len(tensor) >= _FULL_SET_OF_TENSOR_PIPES
         pipe_flops = {pipe: count for pipe, count in (plain | tensor).items() if count} if complete else {}

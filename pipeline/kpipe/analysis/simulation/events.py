@@ -1,18 +1,33 @@
 """Simulates steps: the forward pass of the critical path method.
 
 The steps are a graph of events. Each has a duration of its own, and begins when all that it follows have ended, each
-after a lag. To ask what a change would do, change durations or drop edges, and simulate again. The first step only
-fills the queues, as the steps before it had, and the others are timed.
+after a lag. To ask what a change would do, change durations or lags, and simulate again. The first step only fills the
+queues, as the steps before it had, and the others are timed.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-GPU_KINDS = ("kernel", "transfer", "graph")
+import numpy as np
+import pyarrow as pa
+
+from kpipe.core.arrays import NONE, Array, groups, is_one_of
+
 # Measured on an H100: the least time from one kernel's end to the next one's start, and from a launch to its kernel.
 STREAM_GAP_NS, GRAPH_GAP_NS, LAUNCH_LAG_NS = 1300, 150, 3000
 GRAPH_LAUNCH_NS, GRAPH_NODE_NS = 10_000, 100  # what launching a graph costs the host, with no profiler
+# For each kind of event: what its own time and the delay before it count as, in the table `critical_path`.
+KINDS_ON_PATH = {
+    "kernel": ("kernel", "launch"),
+    "graph": ("kernel", "launch"),
+    "transfer": ("transfer", "launch"),
+    "launch": ("launch", "host"),
+    "host": ("host", "host"),
+    "wait": ("host", "host"),
+    "loader": ("host", "host"),
+}
+DROPPED = -np.inf  # the lag of an edge that no longer holds anything back
 
 
 @dataclass(slots=True)
@@ -39,73 +54,88 @@ class Event:
             self.follows, self.lags_ns = (*self.follows, event), (*self.lags_ns, lag_ns)
 
 
-values_of = attrgetter(*(each.name for each in fields(Event)))  # `Event(*values_of(event))` is a copy
+@dataclass
+class Graph:
+    """Events as arrays. The last three have an entry for each edge, in the order of `later`."""
+
+    step_id: Array
+    is_on_gpu: Array
+    own_ns: Array
+    not_before_ns: Array
+    origin_ns: int  # when the first event began
+    earlier: Array
+    later: Array
+    lag_ns: Array
+
+    @classmethod
+    def of(cls, events: pa.Table, with_tracing: bool = False) -> "Graph":
+        """Make the graph of a table with the columns of Event, by default as it would be with no profiler."""
+        origin_ns, follows = events["start_ns"][0].as_py(), events["follows"].combine_chunks()
+        return cls(
+            step_id=events["step_id"].to_numpy(),
+            is_on_gpu=is_one_of(events["kind"], "kernel", "transfer", "graph"),
+            own_ns=events["own_ns"].to_numpy() - (0 if with_tracing else events["tracing_ns"].to_numpy()),
+            not_before_ns=events["not_before_ns"].fill_null(float(origin_ns)).to_numpy(),
+            origin_ns=origin_ns,
+            earlier=follows.flatten().to_numpy(),
+            later=follows.value_parent_indices().to_numpy(),
+            lag_ns=events["lags_ns"].combine_chunks().flatten().to_numpy(),
+        )
+
+    def copy(self) -> "Graph":
+        """Return a graph whose times can be changed."""
+        times = {name: getattr(self, name).copy() for name in ("own_ns", "not_before_ns", "lag_ns")}
+        return replace(self, **times)
+
+    def first_followed(self, among: Array | slice = slice(None)) -> Array:
+        """Return for each event the one from which its first edge comes, or NONE. `among` picks edges."""
+        found = np.full(len(self.own_ns), NONE)
+        later, first = np.unique(self.later[among], return_index=True)
+        found[later] = self.earlier[among][first]
+        return found
+
+
+@dataclass
+class CriticalPath:
+    """The events that decide the step's length, last first. Each adds its own time and a delay to one step."""
+
+    events: Array
+    own_ns: Array
+    delay_ns: Array
 
 
 class Simulation:
-    """When each event ends, with the profiler's cost or without."""
+    """When each event of a graph starts and ends."""
 
-    def __init__(self, events: Sequence[Event], with_tracing: bool = False) -> None:
-        self.events = events
-        origin_ns = events[0].start_ns
-        starts: list[float] = []
-        ends: list[float] = []
-        holders: list[int | None] = []  # the event that decided each one's start
-        last_of_step: dict[int, int] = {}
-        for position, event in enumerate(events):
-            start, held_by = event.not_before_ns or origin_ns, None
-            for edge, earlier in enumerate(event.follows):
-                ready = ends[earlier] + event.lags_ns[edge]
-                if ready > start:
-                    start, held_by = ready, earlier
-            end = start + event.own_ns - (0 if with_tracing else event.tracing_ns)
-            starts.append(start)
-            ends.append(end)
-            holders.append(held_by)
-            if event.kind in GPU_KINDS and end >= ends[last_of_step.get(event.step_id, position)]:
-                last_of_step[event.step_id] = position
-        self.start_ns, self.end_ns, self._held_by, self._last_of_step = starts, ends, holders, last_of_step
+    def __init__(self, graph: Graph) -> None:
+        self._graph, starts = graph, graph.not_before_ns.tolist()
+        edges = graph.earlier, graph.later, graph.own_ns[graph.earlier], graph.lag_ns
+        for earlier, later, own_ns, lag_ns in zip(*(each.tolist() for each in edges), strict=True):
+            if (ready := starts[earlier] + own_ns + lag_ns) > starts[later]:
+                starts[later] = ready
+        self._start_ns = np.array(starts)
+        self._end_ns = self._start_ns + graph.own_ns
 
-        lasts = list(self._last_of_step.values())
+        on_gpu = np.flatnonzero(graph.is_on_gpu)
+        steps = sorted((on_gpu[each] for each in groups(graph.step_id[on_gpu]).values()), key=lambda each: each[0])
+        lasts = [step[::-1][self._end_ns[step[::-1]].argmax()] for step in steps]
+        self._last = max(lasts, key=self._end_ns.__getitem__)
+        self._timed_from_ns = self._end_ns[lasts[0]] if len(lasts) > 1 else graph.origin_ns
         self.timed_steps = max(1, len(lasts) - 1)
-        self.timed_from_ns = self.end_ns[lasts[0]] if len(lasts) > 1 else origin_ns
-        self._last = max(lasts, key=self.end_ns.__getitem__)
+        self.is_timed = graph.step_id != (graph.step_id[lasts[0]] if len(lasts) > 1 else NONE)
+        self.step_ns = float(self._end_ns[self._last] - self._timed_from_ns) / self.timed_steps
 
-    @property
-    def step_ns(self) -> float:
-        """The mean length of the timed steps."""
-        return (self.end_ns[self._last] - self.timed_from_ns) / self.timed_steps
-
-    def timed(self) -> Iterator[tuple[int, Event]]:
-        """Yield the events of the timed steps, with their positions."""
-        first_step = next(iter(self._last_of_step)) if len(self._last_of_step) > 1 else None
-        return ((position, event) for position, event in enumerate(self.events) if event.step_id != first_step)
-
-    def critical_path(self) -> Iterator[tuple[str, Event, float]]:
-        """Yield the parts of the path that decides `step_ns`, last first: a kind, the event, and its ns in one step.
-
-        The kinds are those of the table `critical_path`.
-        """
-        position: int | None = self._last
-        reached = self.end_ns[self._last]
-        while position is not None and reached > self.timed_from_ns:
-            event, held_by = self.events[position], self._held_by[position]
-            start = min(reached, max(self.start_ns[position], self.timed_from_ns))
-            yield _KIND_ON_PATH[event.kind], event, (reached - start) / self.timed_steps
-            reached = (
-                self.timed_from_ns if held_by is None else min(start, max(self.end_ns[held_by], self.timed_from_ns))
-            )
-            if reached < start:
-                yield "launch" if event.kind in GPU_KINDS else "host", event, (start - reached) / self.timed_steps
-            position = held_by
-
-
-_KIND_ON_PATH = {
-    "kernel": "kernel",
-    "graph": "kernel",
-    "transfer": "transfer",
-    "launch": "launch",
-    "host": "host",
-    "wait": "host",
-    "loader": "host",
-}
+    @cached_property
+    def critical_path(self) -> CriticalPath:
+        graph, start_ns = self._graph, self._start_ns
+        ready_ns = self._end_ns[graph.earlier] + graph.lag_ns
+        holds = (ready_ns == start_ns[graph.later]) & (ready_ns > graph.not_before_ns[graph.later])
+        held_by, walked = graph.first_followed(holds).tolist(), [self._last]
+        while held_by[walked[-1]] != NONE:
+            walked.append(held_by[walked[-1]])
+        # Going back, the path passes each event's end and then its start. Where events overlap, it does not turn.
+        times = np.column_stack([self._end_ns[walked], start_ns[walked]]).ravel()
+        times = np.minimum.accumulate(np.append(times, -np.inf)).clip(min=self._timed_from_ns)
+        is_reached = times[:-1:2] > self._timed_from_ns
+        own_ns, delay_ns = (-np.diff(times) / self.timed_steps).reshape(-1, 2)[is_reached].T
+        return CriticalPath(np.array(walked)[is_reached], own_ns, delay_ns)

@@ -5,13 +5,15 @@ all steady steps, so an error that both simulations share does not reach the res
 the step, its figure is taken instead. queries/internal/steps/plain_steps.sql does that, since it takes all ranks.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
 
 from kpipe.analysis.attribution.joining import SLOWED
 from kpipe.analysis.merge.processes import PROCESSES
 from kpipe.analysis.simulation import dependencies, sample
-from kpipe.analysis.simulation.events import Event, Simulation, values_of
+from kpipe.analysis.simulation.events import KINDS_ON_PATH, CriticalPath, Event, Graph, Simulation
 from kpipe.analysis.simulation.measured import MEASURED
 from kpipe.analysis.steps import host_phases
 from kpipe.core.arrays import NONE
@@ -57,6 +59,7 @@ class PathPart:
     ns: float
 
 
+_EVENTS = Table("_simulated_events", Event)
 STEP_EVENTS = Table("_step_events", StepEvent)
 SIMULATED_STEPS = Table("_simulated_steps", SimulatedStep)
 PATH_PARTS = Table("_path_parts", PathPart)
@@ -71,11 +74,17 @@ def _events(context: Context, sampled: sample.Sample) -> list[Event]:
     return dependencies.build(sampled, context.read(PROCESSES)[steps.process], phases)
 
 
-def _path(steps: sample.SampledSteps, path: list[tuple[str, Event, float]]) -> list[PathPart]:
-    parts: dict[tuple[str, int | None, int | None], float] = defaultdict(float)
-    for kind, event, ns in path:
-        parts[kind, event.activity_id if kind == "kernel" else None, event.phase_id] += ns
-    return [PathPart(steps.process, steps.gpu, *key, ns) for key, ns in parts.items()]
+def _path_parts(rows: pa.Table, path: CriticalPath) -> pa.Table:
+    on_path = rows.take(path.events)
+    kinds = [KINDS_ON_PATH[kind] for kind in on_path["kind"].to_pylist()]
+    places = on_path.select(["process", "gpu", "activity_id", "phase_id"])
+    own, delays = (
+        places.append_column("kind", pa.array([each[which] for each in kinds], pa.string()))
+        .append_column("ns", pa.array(ns))
+        .filter(ns > 0)
+        for which, ns in enumerate([path.own_ns, path.delay_ns])
+    )
+    return pa.concat_tables([own, delays])
 
 
 def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> bool:
@@ -99,29 +108,31 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
 def simulate_steps(context: Context) -> None:
     """Simulate the sample of each process and GPU."""
     measured_ns = {each.process: each.step_ns for each in context.read(MEASURED) if each.step_ns}
-    rows, simulated, parts = [], [], []
+    events, simulated, parts = [], [], []
     for each in sample.read(context):
-        steps, events = each.steps, _events(context, each)
-        simulation = Simulation(events)
+        steps, rows = each.steps, _EVENTS.arrow(_events(context, each))
+        simulation = Simulation(Graph.of(rows))
         simulated.append(
             SimulatedStep(
                 process=steps.process,
                 gpu=steps.gpu,
                 step_ns=steps.step_ns,
-                with_tracing_ns=Simulation(events, with_tracing=True).step_ns,
+                with_tracing_ns=Simulation(Graph.of(rows, with_tracing=True)).step_ns,
                 simulated_ns=simulation.step_ns,
                 measured_ns=measured_ns.get(steps.process),
                 is_coupled=any(activity.has_peers for activity in each.activities),
                 knows_cost_of_tracing=_cost_of_tracing_is_known(context, steps),
             )
         )
-        path = list(simulation.critical_path())
-        parts += _path(steps, path)
-        critical = {id(event) for _, event, _ in path}
-        for position, event in enumerate(events):
-            row = StepEvent(*values_of(event))
-            row.process, row.gpu, row.position, row.critical = steps.process, steps.gpu, position, id(event) in critical
-            rows.append(row)
-    context.write(STEP_EVENTS, rows)
+        positions = np.arange(len(rows))
+        added = {
+            "process": np.full(len(rows), steps.process),
+            "gpu": np.full(len(rows), steps.gpu),
+            "position": positions,
+            "critical": np.isin(positions, simulation.critical_path.events),
+        }
+        events.append(pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | added))
+        parts.append(_path_parts(events[-1], simulation.critical_path))
+    context.write_arrow(STEP_EVENTS, events)
     context.write(SIMULATED_STEPS, simulated)
-    context.write(PATH_PARTS, parts)
+    context.write_arrow(PATH_PARTS, parts)

@@ -4,17 +4,14 @@ Tensor cores want NHWC, so cuDNN converts around each convolution. Batch norm an
 better kernels for NHWC.
 """
 
-from kpipe.analysis.prediction import changes
-from kpipe.analysis.prediction.fixes import Proposal, is_pytorchs, kernel_rows, named, time_ns, weightiest
-from kpipe.analysis.prediction.step import Case, Step, Timeline
-from kpipe.core.database import Row
+import numpy as np
 
-_is_conversion = named(r"nchwToNhwc|nhwcToNchw")
-_is_depthwise = named(r"conv_depthwise2d")
-_is_cudnn_norm = named(r"\bbn_(fw_tr|bw)_1C11")
-_is_own_norm = named(r"batch_norm_(backward|collect_statistics|transform_input)_kernel")
-_is_norm_pass = named(r"batch_norm_transform_input_kernel")
-_is_norm_backward = named(r"batch_norm_backward_kernel")
+from kpipe.analysis.prediction import changes
+from kpipe.analysis.prediction.fixes import Proposal, is_convnet
+from kpipe.analysis.prediction.step import Step
+from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
+from kpipe.core.arrays import Array
+
 _ENOUGH_CONVERSIONS = 0.01  # of the kernel time. A net that is NHWC already still converts its input.
 
 # How much faster each kind of kernel gets, at worst, likely and at best.
@@ -26,13 +23,15 @@ _PRODUCT = (0.9, 1.1, 1.25)
 _NORM_OVER_PASS = (4.2, 3.2, 2.6)
 
 
-def applies(timeline: Timeline) -> bool:
+def _for_nchw(traced: Traced) -> Array:
+    """Return the kernels that would not run in NHWC."""
+    return np.asarray(traced.of_class("layout", "conversion") | traced.with_trait("depthwise"))
+
+
+def applies(traced: Traced) -> bool:
     """Say whether a PyTorch step spends time on being NCHW."""
-    kernels = kernel_rows(timeline)
-    wasted_ns = time_ns(row for row in kernels if _is_conversion(row) or _is_depthwise(row))
-    in_products_ns = time_ns(row for row in kernels if row["category"] in ("gemm", "attention", "convolution"))
-    is_convnet = time_ns(row for row in kernels if row["category"] == "convolution") > in_products_ns / 4
-    return is_convnet and wasted_ns > _ENOUGH_CONVERSIONS * time_ns(kernels) and any(map(is_pytorchs, kernels))
+    is_wasteful = traced.time_ns(_for_nchw(traced)) > _ENOUGH_CONVERSIONS * traced.time_ns(traced.is_kernel)
+    return is_convnet(traced) and is_wasteful and bool(traced.is_pytorchs.any())
 
 
 def change(timeline: Timeline, case: Case) -> None:
@@ -40,34 +39,27 @@ def change(timeline: Timeline, case: Case) -> None:
     if "channels_last" in timeline.made:
         return
     timeline.made.add("channels_last")
-    kernels, own_norm = kernel_rows(timeline), 1.0
-    if (pass_ns := time_ns(filter(_is_norm_pass, kernels))) and any(map(_is_norm_backward, kernels)):
-        own_norm = time_ns(filter(_is_own_norm, kernels)) / (_NORM_OVER_PASS[case] * pass_ns)
-
-    def factor(row: Row) -> float:
-        if _is_own_norm(row):
-            return own_norm
-        if _is_cudnn_norm(row):
-            return (_CUDNN_NORM_IN_HALF if "mixed_precision" in timeline.made else _CUDNN_NORM)[case]
-        if _is_depthwise(row):
-            return _DEPTHWISE[case]
-        return _PRODUCT[case] if row["category"] in ("gemm", "convolution") else 1
-
+    traced = timeline.traced
+    factor = np.where(traced.of_class("category", "gemm", "convolution"), _PRODUCT[case], 1.0)
+    factor[traced.with_trait("depthwise")] = _DEPTHWISE[case]
+    cudnn_norm = _CUDNN_NORM_IN_HALF if "mixed_precision" in timeline.made else _CUDNN_NORM
+    factor[traced.with_trait("cudnn_nchw_training_norm")] = cudnn_norm[case]
+    own_norm, pass_ns = traced.with_trait("pytorch_batch_norm"), traced.time_ns(traced.with_trait("batch_norm_pass"))
+    if pass_ns and (own_norm & traced.with_trait("batch_norm_backward")).any():
+        factor[own_norm] = traced.time_ns(own_norm) / (_NORM_OVER_PASS[case] * pass_ns)
     changes.scale_kernels(timeline, factor, is_same_work=True)
-    for position, row in enumerate(timeline.rows):
-        if row["kind"] == "kernel" and _is_conversion(row):
-            changes.drop_kernel(timeline, position, with_dispatch=False)
+    changes.drop_kernels(timeline, traced.of_class("layout", "conversion"), with_dispatch=False)
 
 
 def propose(step: Step) -> Proposal | None:
     """Propose it for a PyTorch step that converts layouts, or uses PyTorch's depthwise kernels."""
-    if not applies(step.slowest):
+    traced = step.slowest.traced
+    if not applies(traced):
         return None
-    concerned = [row for row in kernel_rows(step.slowest) if _is_conversion(row) or _is_depthwise(row)]
     return Proposal(
         "Keep images in the channels_last format",
         "Call .to(memory_format=torch.channels_last) on the model, and on each batch.",
         change,
-        kernel_id=weightiest(concerned, "kernel_id"),
+        kernel_id=traced.weightiest(_for_nchw(traced), "kernel_id"),
         method="assumed_rate",
     )

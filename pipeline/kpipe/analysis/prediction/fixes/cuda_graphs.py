@@ -7,8 +7,9 @@ from kpipe.analysis.prediction.step import Step
 
 def propose(step: Step) -> Proposal | None:
     """Propose it unless most kernels are in graphs already."""
-    kernels = [row for row in step.slowest.rows if row["kind"] in ("kernel", "graph")]
-    if sum(row["in_graph"] or row["kind"] == "graph" for row in kernels) >= len(kernels) / 2:
+    traced = step.slowest.traced
+    one_by_one = traced.is_kernel & ~traced.where("in_graph", True)
+    if one_by_one.sum() <= traced.where("kind", "kernel", "graph").sum() / 2:
         return None
     return Proposal(
         "Replay the step as a CUDA graph",

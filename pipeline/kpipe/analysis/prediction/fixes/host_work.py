@@ -2,34 +2,32 @@
 
 from collections import Counter
 
+import numpy as np
+
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal
-from kpipe.analysis.prediction.step import Case, Step, Timeline
-from kpipe.analysis.simulation.events import Event
+from kpipe.analysis.prediction.step import Step
+from kpipe.analysis.prediction.timeline import Case, Timeline
+from kpipe.core.arrays import Array
 
 _LONG_NS = changes.DISPATCH_NS[Case.BEST]
 _FASTER = (2, 10, 100)  # some of it stays, such as taking a batch from a queue
 
 
-def _long_work(timeline: Timeline) -> list[Event]:
-    return [event for gap in changes.host_gaps(timeline) if changes.length_ns(gap) > _LONG_NS for event in gap]
-
-
-def _loader_waits(timeline: Timeline) -> list[Event]:
-    return [event for event in timeline.events if event.kind == "loader"]
+def _stalls(timeline: Timeline) -> Array:
+    """Return the host's long stretches of work, and its waits for a loader."""
+    return np.asarray((changes.host_gap_ns(timeline) > _LONG_NS) | timeline.traced.where("kind", "loader"))
 
 
 def _change(timeline: Timeline, case: Case) -> None:
-    for event in _long_work(timeline):
-        event.own_ns /= _FASTER[case]
-    changes.feed_faster(timeline, _loader_waits(timeline), _FASTER[case])
+    changes.speed_up_host(timeline, _stalls(timeline), _FASTER[case])
 
 
 def propose(step: Step) -> Proposal | None:
     """Propose it if the host spends over a millisecond at a time between two calls."""
     by_place = Counter[tuple[str, int | None]]()
-    for event in [*_long_work(step.slowest), *_loader_waits(step.slowest)]:
-        by_place[event.kind, event.phase_id] += event.end_ns - event.start_ns
+    for event in step.slowest.traced.rows.filter(_stalls(step.slowest)).to_pylist():
+        by_place[event["kind"], event["phase_id"]] += event["end_ns"] - event["start_ns"]
     if not by_place:
         return None
     (((kind, phase_id), _),) = by_place.most_common(1)

@@ -1,10 +1,11 @@
 """Proposes to tune a kernel of the user's own that is far from what the GPU attains for its work."""
 
-from collections import Counter
+import numpy as np
 
 from kpipe.analysis.prediction import changes
-from kpipe.analysis.prediction.fixes import Proposal, kernel_rows, place_of, weightiest
-from kpipe.analysis.prediction.step import Case, Step, Timeline
+from kpipe.analysis.prediction.fixes import Proposal, place_of
+from kpipe.analysis.prediction.step import Step
+from kpipe.analysis.prediction.timeline import Case, Timeline
 from kpipe.core import database, units
 from kpipe.core.database import Row
 
@@ -33,26 +34,27 @@ def propose(step: Step) -> Proposal | None:
     """Propose it for the kernel that has the most to gain on the critical path. Its work must be known."""
     works = {row["work_id"]: row for row in database.rows(step.connection, _WORK)}
     works = {key: work for key, work in works.items() if _attainable_ns(work, Case.LIKELY) < _FAR * work["duration_ns"]}
-    slow = [row for row in kernel_rows(step.slowest) if row["work_id"] in works]
-    gain = Counter[int]()
-    for row in (row for row in slow if row["critical"]):
-        gain[row["kernel_id"]] += round(row["own_ns"] - _attainable_ns(works[row["work_id"]], Case.LIKELY))
-    if not gain:
+    traced, gains_ns = step.slowest.traced, step.slowest.traced["own_ns"].copy()
+    slow = traced.is_kernel & traced.where("work_id", *works)
+    gains_ns[slow] -= [_attainable_ns(works[work_id], Case.LIKELY) for work_id in traced["work_id"][slow]]
+    kernel_id = traced.weightiest(slow & traced.where("critical", True), "kernel_id", gains_ns)
+    if kernel_id is None:
         return None
-    ((kernel_id, _),) = gain.most_common(1)
-    slow = [row for row in slow if row["kernel_id"] == kernel_id]
-    chosen = {row["work_id"]: works[row["work_id"]] for row in slow}
+    slow &= traced.where("kernel_id", kernel_id)
 
     def change(timeline: Timeline, case: Case) -> None:
-        factors = {key: work["duration_ns"] / _attainable_ns(work, case) for key, work in chosen.items()}
-        changes.scale_kernels(timeline, lambda row: factors.get(row["work_id"], 1), is_same_work=True)
+        work_ids = timeline.traced["work_id"]
+        factor = np.ones(len(work_ids))
+        for work_id in np.unique(traced["work_id"][slow]):
+            factor[work_ids == work_id] = works[work_id]["duration_ns"] / _attainable_ns(works[work_id], case)
+        changes.scale_kernels(timeline, factor, is_same_work=True)
 
-    work = works[weightiest(slow, "work_id")]
+    work = works[traced.weightiest(slow, "work_id")]
     return Proposal(
         f"Tune the kernel {work['label']}",
         f"It takes {units.duration(work['duration_ns'])}, and its FLOPs and bytes could take "
         f"{units.duration(_attainable_ns(work, Case.LIKELY))}. `kpipe show --kernel` says what holds it back.",
         change,
-        **place_of(slow),
+        **place_of(traced, slow),
         method="assumed_rate",
     )

@@ -12,7 +12,8 @@ _BYTES_PER_S = {9: (24e9, 50e9, 55e9), 8: (12e9, 24e9, 26e9), 0: (6e9, 12e9, 13e
 
 def propose(step: Step) -> Proposal | None:
     """Propose it if large copies come from pageable memory."""
-    uploads = [row for row in step.slowest.rows if row["kind"] == "transfer" and changes.is_upload(row)]
+    traced = step.slowest.traced
+    uploads = traced.rows.filter(traced.is_upload & traced.where("kind", "transfer")).to_pylist()
     largest = max(uploads, key=lambda row: row["bytes"], default=None)
     if largest is None or largest["bytes"] < _WORTH_PINNING_BYTES:
         return None

@@ -15,11 +15,13 @@ GROUP BY ALL ORDER BY sum(end_ns - start_ns) DESC LIMIT 1
 
 def propose(step: Step) -> Proposal | None:
     """Propose it if the host waits by calls of its own, and not only for uploads or as its framework's pacing."""
-    rows = step.slowest.rows
-    waits = [row for row in rows if row["kind"] == "wait" and not row["guessed"] and not changes.is_upload(row)]
+    traced = step.slowest.traced
+    is_own_wait = traced.where("kind", "wait") & traced.where("guessed", False) & ~traced.is_upload
+    waits = traced.rows.filter(is_own_wait).to_pylist()
     if not waits:
         return None
-    places = database.rows(step.connection, _LONGEST_WAIT, rows[0]["rank"], rows[0]["start_ns"], rows[-1]["end_ns"])
+    sampled = int(traced["start_ns"][0]), int(traced["end_ns"][-1])
+    places = database.rows(step.connection, _LONGEST_WAIT, waits[0]["rank"], *sampled)
     return Proposal(
         "Do not wait for the GPU in every step",
         "Keep results on the GPU and read them every few steps. "

@@ -1,11 +1,17 @@
 """Formulas for the operators that multiply matrices: products, attention and convolutions."""
 
+import re
 from collections.abc import Sequence
 from math import prod
 
-from kpipe.analysis.roofline import operator_work
 from kpipe.analysis.roofline.formulas.inputs import Formula, Inputs, Need
+from kpipe.core import dtypes
 
+_PRODUCTS = {  # where the two factors are among the arguments
+    "mm": 0, "bmm": 0, "mv": 0, "dot": 0, "_scaled_mm": 0, "_int_mm": 0,
+    "addmm": 1, "baddbmm": 1, "addmv": 1, "_addmm_activation": 1,
+}  # fmt: skip
+_ATTENTION = r"_scaled_dot_product_\w+_attention\w*|_(flash|efficient|cudnn)_att(ention|n)_(for|back)ward"
 # Where padding, stride and dilation are among a forward convolution's arguments.
 _GEOMETRY = {
     "cudnn_convolution": (2, 3, 4),
@@ -18,10 +24,38 @@ _GEOMETRY = {
 _NARROW_RESULT_BYTES = {"_scaled_mm": 2, "_int_mm": 4}  # their results are wider than their factors
 
 
+def _product_size(a: list[int], b: list[int]) -> tuple[float, float]:
+    """Return the FLOPs of a matrix product, and the elements of its factors and its result."""
+    columns = b[-1] if len(b) > 1 else 1
+    return 2.0 * prod(a) * columns, prod(a) + prod(b) + prod(a[:-1]) * columns
+
+
+def _attention_size(name: str, sizes: list[list[int]], causal: bool) -> tuple[float, float]:
+    """Return the FLOPs of fused attention or its backward, and the elements that it reads and writes."""
+    backward = "backward" in name
+    query, key, value = sizes[1:4] if backward else sizes[:3]
+    if len(query) != 4:
+        raise ValueError("packed sequences: their lengths are in no size")
+    heads_first = "scaled_dot_product" in name or "cudnn" in name
+    queries, keys = (tensor[2 if heads_first else 1] for tensor in (query, key))
+    rows = prod(query[:3])
+    # The backward pass computes the scores again, and has four products of its own.
+    widths = 3 * query[3] + 2 * value[3] if backward else query[3] + value[3]
+    visible = (keys + 1) / 2 if causal and queries == keys else keys
+    elements = prod(query) + prod(key) + prod(value) + rows * value[3]
+    return 2.0 * rows * visible * widths, elements * (2 if backward else 1)
+
+
+def _convolution_size(source: list[int], weight: list[int], result: list[int], transposed: bool) -> tuple[float, float]:
+    """Return the FLOPs of a convolution or of one of its gradients, and the elements of its three tensors."""
+    positions = source if transposed else result
+    return 2.0 * positions[0] * prod(positions[2:]) * prod(weight), prod(source) + prod(weight) + prod(result)
+
+
 def _product(name: str, inputs: Inputs) -> Need:
-    first = operator_work.PRODUCTS[name]
+    first = _PRODUCTS[name]
     left, right = inputs[first], inputs[first + 1]
-    flops, _ = operator_work.product(left.shape, right.shape)
+    flops, _ = _product_size(left.shape, right.shape)
     result = prod(left.shape[:-1]) * (right.shape[-1] if len(right.shape) > 1 else 1)
     moved = left.bytes + right.bytes + result * _NARROW_RESULT_BYTES.get(name, left.width)
     return Need(flops, moved + (inputs[0].bytes if first else 0), left.dtype)
@@ -45,7 +79,7 @@ def _is_flag(inputs: Inputs, index: int) -> bool:
 
 
 def _attention(name: str, inputs: Inputs) -> Need:
-    flops, elements = operator_work.attention(name, inputs.shapes, _is_causal(name, inputs))
+    flops, elements = _attention_size(name, inputs.shapes, _is_causal(name, inputs))
     return Need(flops, elements * inputs[0].width, inputs[0].dtype)
 
 
@@ -62,7 +96,7 @@ def _convolution(name: str, inputs: Inputs) -> Need:
     for size, window, padding, stride, dilation in zip(source.shape[2:], weight.shape[2:], *geometry, strict=True):
         reach = dilation * (window - 1) + 1 - 2 * padding
         result.append((size - 1) * stride + reach if is_transposed else (size - reach) // stride + 1)
-    flops, elements = operator_work.convolution(source.shape, weight.shape, result, is_transposed)
+    flops, elements = _convolution_size(source.shape, weight.shape, result, is_transposed)
     unread = 0 if is_transposed else _unread(source.shape, weight.shape, result)
     return Need(flops, (elements - unread) * source.width, source.dtype)
 
@@ -70,15 +104,44 @@ def _convolution(name: str, inputs: Inputs) -> Need:
 def _convolution_backward(name: str, inputs: Inputs) -> Need:
     result, source, weight = inputs.tensors(3)
     gradients = sum(inputs.value(10)[:2])  # whether that of the input is wanted, and that of the weight
-    flops, elements = operator_work.convolution(source.shape, weight.shape, result.shape, inputs.value(7))
+    flops, elements = _convolution_size(source.shape, weight.shape, result.shape, inputs.value(7))
     # Each gradient is given the least that either needs. That of the input is written whole.
     elements -= 0 if inputs.value(7) else _unread(source.shape, weight.shape, result.shape)
     return Need(gradients * flops, gradients * elements * source.width, source.dtype, max(1, gradients))
 
 
 FORMULAS: dict[str, Formula] = {
-    "|".join(operator_work.PRODUCTS): _product,
-    operator_work.ATTENTION.pattern: _attention,
+    "|".join(_PRODUCTS): _product,
+    _ATTENTION: _attention,
     "|".join(_GEOMETRY): _convolution,
     "convolution_backward": _convolution_backward,
 }
+
+
+def is_attention(name: str) -> bool:
+    """Say whether an operator is fused attention, or its backward."""
+    return bool(re.fullmatch(_ATTENTION, name))
+
+
+def from_sizes(
+    name: str, sizes: list[list[int]], dtype: str | None, causal: bool, result: list[int] | None, gradients: int
+) -> Need | None:
+    """Return what a call needs if the trace has only its inputs' sizes. The other arguments stand in for the rest.
+
+    `result` is the size of a forward convolution's result, and `gradients` how many a backward one computes.
+    """
+    parts = 1
+    if name in _PRODUCTS:
+        flops, elements = _product_size(sizes[_PRODUCTS[name]], sizes[_PRODUCTS[name] + 1])
+    elif is_attention(name):
+        flops, elements = _attention_size(name, sizes, causal)
+    elif name == "convolution_backward" and gradients in (1, 2):  # with more, cuDNN is trying out its algorithms
+        (result, source, weight), parts = sizes[:3], gradients
+        # A convolution has a weight for each output position, a transposed one for each input position.
+        transposed = weight[0] != result[1] or (weight[0] == source[1] and prod(result[2:]) > 2 * prod(source[2:]))
+        flops, elements = _convolution_size(source, weight, result, transposed)
+    elif name in _GEOMETRY and result and len(result) == len(sizes[0]) and result[0] == sizes[0][0]:
+        flops, elements = _convolution_size(sizes[0], sizes[1], result, "transpose" in name)
+    else:
+        return None
+    return Need(parts * flops, parts * elements * dtypes.BYTES[dtype] if dtype else None, dtype or "unknown", parts)

@@ -1,0 +1,111 @@
+"""The events of one rank on one GPU, as a fix sees them. A set of events is a mask, with an entry for each."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kpipe.analysis.attribution.classifier import KernelClass
+from kpipe.analysis.simulation.events import KINDS_ON_PATH, Graph, Simulation
+from kpipe.core.arrays import NONE, Array, factorize, groups, is_one_of
+from kpipe.core.database import Row
+
+
+class Case(IntEnum):
+    """How well a change works out. A constant that is uncertain is a tuple with a value for each."""
+
+    WORST = 0
+    LIKELY = 1
+    BEST = 2
+
+
+class Traced:
+    """The rows of `step_events`, with their launches' places and their kernels' classes. No change alters these."""
+
+    def __init__(self, rows: pa.Table, classes: Mapping[int, KernelClass]) -> None:
+        self.rows = rows
+        self._masks: dict[tuple[object, ...], Array] = {}
+        self.is_kernel = self.where("kind", "kernel")
+        kernel_ids, self._kernel = factorize(np.where(self.is_kernel, self["kernel_id"], NONE))
+        self._classes = [classes.get(each) for each in kernel_ids.tolist()]
+        # A copy from pageable memory to the GPU, or the call of one, or the wait for one
+        self.is_upload = self.where("pageable", True) & self.where("transfer", "host_to_device")
+        self.is_pytorchs = self.of_class("library", "pytorch", "inductor")
+
+    def __getitem__(self, column: str) -> Array:
+        """Return a column of numbers, with NONE for NULL."""
+        return np.asarray(self.rows[column].fill_null(NONE).to_numpy())
+
+    def where(self, column: str, *values: object) -> Array:
+        """Return the events that have one of these values in a column."""
+        if (key := (column, *values)) not in self._masks:
+            self._masks[key] = is_one_of(self.rows[column], *values)
+        return self._masks[key]
+
+    def kernels(self, is_chosen: Callable[[KernelClass], object]) -> Array:
+        """Return the kernels whose class passes a test."""
+        return np.asarray(np.array([bool(each and is_chosen(each)) for each in self._classes])[self._kernel])
+
+    def of_class(self, aspect: str, *values: str) -> Array:
+        """Return the kernels whose category, library, precision or layout is one of these."""
+        return self.kernels(lambda each: getattr(each, aspect) in values)
+
+    def with_trait(self, trait: str) -> Array:
+        """Return the kernels that have one of the traits in kernel_rules.toml."""
+        return self.kernels(lambda each: trait in each.traits)
+
+    def time_ns(self, events: Array) -> float:
+        """Return the sum of some events' traced durations."""
+        return float(self["own_ns"][events].sum())
+
+    def weightiest(self, events: Array, column: str, weights: Array | None = None) -> Any:
+        """Return the value of a column that has the most weight among some events, by default the most time."""
+        weights, totals = self["own_ns"] if weights is None else weights, Counter[Any]()
+        for value, weight in zip(self.rows[column].filter(events).to_pylist(), weights[events].tolist(), strict=True):
+            totals[value] += 0 if value is None else weight
+        return max(totals, key=totals.__getitem__, default=None)
+
+
+@dataclass(eq=False)
+class Timeline:
+    """`graph` has the times that a change alters, and `gpu` the GPU's row of `summary`."""
+
+    traced: Traced
+    graph: Graph
+    gpu: Row
+    same_work: Array  # the kernels that got faster without doing less
+    made: set[str] = field(default_factory=set)  # the codes of those fixes made so far that others must allow for
+
+    def copy(self) -> "Timeline":
+        """Return a copy to make changes in."""
+        return Timeline(self.traced, self.graph.copy(), self.gpu, self.same_work.copy())
+
+    @cached_property
+    def simulation(self) -> Simulation:
+        """The simulation of the graph, which must not change afterwards."""
+        return Simulation(self.graph)
+
+    @cached_property
+    def step_ns(self) -> float:
+        """The step's length. A host that starts ahead loses its lead in the end, so its own work is a lower bound."""
+        on_host = self.simulation.is_timed & ~self.graph.is_on_gpu
+        own_ns = self.graph.own_ns[on_host].round()
+        busiest_ns = max((own_ns[each].sum() for each in groups(self.traced["tid"][on_host]).values()), default=0)
+        return max(self.simulation.step_ns, float(busiest_ns) / self.simulation.timed_steps)
+
+    def path_ns(self) -> Counter[str]:
+        """Return the critical path's time by kind."""
+        path, parts = self.simulation.critical_path, Counter[str]()
+        for kind, (own_kind, delay_kind) in KINDS_ON_PATH.items():
+            chosen = self.traced.where("kind", kind)[path.events]
+            parts[kind if kind == "loader" else own_kind] += int(path.own_ns[chosen].round().sum())
+            parts[kind if kind == "loader" else delay_kind] += int(path.delay_ns[chosen].round().sum())
+        return parts
+
+
+Change = Callable[[Timeline, Case], None]
