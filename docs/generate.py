@@ -1,4 +1,4 @@
-"""Writes the reference pages from the source: `python docs/generate.py`. A test fails when they are stale."""
+"""Writes the reference pages and queries/parsed.json: `python docs/generate.py`. A test fails when they are stale."""
 
 import inspect
 import re
@@ -16,7 +16,7 @@ from kpipe.diagnosis.results import Need
 from kpipe.engine import handover
 from kpipe.facts import schema
 from kpipe.reporting.terminal import reference
-from kpipe.store import catalogue
+from kpipe.store import catalogue, parsed
 
 NOTICE = "<!-- Written by docs/generate.py. -->\n"
 TABLES = """# Tables
@@ -188,9 +188,13 @@ def pages() -> dict[str, str]:
         "commands.md": [COMMANDS, *(f"## {name}\n\n```text\n{_help(name)}```\n" for name in commands)],
         "python.md": [PYTHON, *(_described(name) for name in kpipe.__all__ if name != "__version__")],
     }
-    return {name: NOTICE + "\n".join(sections) for name, sections in parts.items()}
+    queries = [
+        each for folder in ("tables", "internal", "findings", "answers") for each in catalogue.sql_files(folder).items()
+    ]
+    written = {name: NOTICE + "\n".join(sections) for name, sections in parts.items()}
+    return written | {"../queries/parsed.json": parsed.as_json(queries)}
 
 
 if __name__ == "__main__":
     for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
+        (Path(__file__).parent / name).write_text(text, encoding="utf-8")

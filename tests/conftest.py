@@ -7,9 +7,11 @@ from hypothesis import settings
 import stand_ins
 from kpipe.core import credentials
 from kpipe.core.errors import KpipeError
+from kpipe.engine import context
 from kpipe.gpu import driver
 from support import FIXTURES, analyze
 
+context.CHECKS_QUERIES = True
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
 

@@ -1,4 +1,6 @@
 -- How far the counters reach, and how they were matched. Steady steps decide, as ncu is sent only to those.
+--
+-- Is empty without profiles.
 WITH coverage AS (
     SELECT coalesce(
             coalesce(sum(steady_ns) FILTER (profile_id IS NOT NULL), 0) / nullif(sum(steady_ns), 0),

@@ -1,4 +1,6 @@
 -- Kernels that spend their time on instructions, and not on the roof that `bound` names.
+--
+-- Is empty without _counters.
 SELECT gpu, sum(headroom_ns) AS at_stake_ns, arg_max(label, headroom_ns) AS kernel,
     arg_max(issue_use, headroom_ns) AS issue_use, arg_max(efficiency, headroom_ns) AS efficiency,
     nullif(count(DISTINCT label) - 1, 0) AS others

@@ -1,4 +1,6 @@
 -- How much of the kernel time has found its names in a framework's trace. Steady steps decide, where there are any.
+--
+-- Is empty without _loan_totals.
 WITH coverage AS (
     SELECT min(input) AS input, bool_or(is_same_run) AS is_same_run, sum(lent_ns) = 0 AS is_unmatched,
         coalesce(ratio(sum(lent_ns) FILTER (steady), sum(kernel_ns) FILTER (steady)), ratio(sum(lent_ns), sum(kernel_ns))) AS share

@@ -1,4 +1,6 @@
 -- Profiles that lack the metrics for a roofline.
+--
+-- Is empty without _profiles.
 SELECT count(DISTINCT kernel_id) FILTER (flops IS NULL OR lacks_bytes) AS lacking,
     count(DISTINCT kernel_id) AS profiled,
     nullif(count(DISTINCT kernel_id) FILTER (flops IS NULL), 0) AS without_flops,

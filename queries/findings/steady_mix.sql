@@ -1,4 +1,6 @@
 -- Energy that the sensor could not tell apart.
+--
+-- Is empty without energy.
 WITH shares AS (
     SELECT gpu, coalesce(ratio(sum(energy_j) FILTER (method = 'time_share'), sum(energy_j)), 0) AS by_time,
         coalesce(ratio(sum(energy_j) FILTER (method = 'modelled'), sum(energy_j)), 0) AS by_model

@@ -1,4 +1,6 @@
 -- A rank that the others keep waiting for, what that costs them, and the phase in which it falls behind.
+--
+-- Is empty without collectives.
 WITH its_collectives AS (
     SELECT collective_id FROM collectives JOIN ranks USING (rank, gpu) WHERE came_last AND is_straggler
 ),

@@ -1,6 +1,7 @@
 -- Synchronisations that recur in the steps, or, where there are none, in the run.
 --
 -- Runs in parts.
+-- Is empty without _waits.
 WITH places AS (
     SELECT i.gpu, path, nullif(concat_ws(', from ', model_location, location), '') AS location, count(*) AS times, sum(i.duration_ns) AS lost_ns
     FROM (FROM _typical_idle WHERE after_sync AND (step_id IS NOT NULL OR duration_ns < 1e8)) i

@@ -1,6 +1,7 @@
 -- A clock that the power cap or heat held down. At most, the busy time would shrink as the clock rose.
 --
 -- Runs in parts.
+-- Is empty without _readings.
 SELECT if(capped_share >= hot_share, 'power_capped', 'thermal_throttling')
         || if(c.clock_hz >= max_clock_hz, '_briefly', '') AS finding,
     gpu, busy_ns * greatest(0, 1 - c.clock_hz / max_clock_hz) AS at_stake_ns,

@@ -106,11 +106,10 @@ def test_what_a_query_reads_is_found_however_it_is_written(query, relations):
 
 def test_any_type_of_duckdb_can_be_a_column_and_no_other():
     sql = "-- A table.\nCREATE TABLE t (\n a VARCHAR[], -- One.\n b DECIMAL(9,2) -- Two.\n);\nSELECT [] AS a, 1 AS b;"
-    with database.connect() as connection:
-        columns = catalogue.parse_table(connection, "t", sql).columns
+    columns = catalogue.parse_table("t", sql).columns
     assert [(each.type, each.meaning) for each in columns] == [("VARCHAR[]", "One."), ("DECIMAL(9,2)", "Two.")]
-    with database.connect() as connection, pytest.raises(duckdb.CatalogException):
-        catalogue.parse_table(connection, "t", sql.replace("VARCHAR[]", "VARCHR"))
+    with pytest.raises(duckdb.CatalogException):
+        catalogue.parse_table("t", sql.replace("VARCHAR[]", "VARCHR"))
 
 
 def test_a_node_in_parts_cannot_read_what_needs_the_whole_job():

@@ -6,18 +6,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 
 import duckdb
 import msgspec
 
-from kpipe.analysis import arguments, repricing, run_inputs, running
+from kpipe.analysis import arguments, run_inputs
 from kpipe.analysis.run_inputs import Resources
 from kpipe.core import database
 from kpipe.core.errors import Interrupted, KpipeError
 from kpipe.core.findings import Finding
 from kpipe.core.options import Options, StoredOptions
-from kpipe.engine import sql_nodes, workers
+from kpipe.engine import workers
 from kpipe.facts import cache
 from kpipe.sources import reading
 from kpipe.store import catalogue, folder, manifest
@@ -91,13 +92,14 @@ def build(
             run_inputs.copy_facts(source, collected.gone, staging)
         tasks = _reading_tasks(collected.files, current["inputs"] if current else [], run, staging, options, resources)
         with ThreadPoolExecutor(1) as pool:
-            if files and not cluster:  # reading mostly waits for nsys, ncu and SQLite
-                pool.submit(sql_nodes.parse_files)
+            pool.submit(import_module, "kpipe.analysis.repricing")  # reading mostly waits for nsys, ncu and SQLite
             entries = run_inputs.read(tasks, resources, cluster, collected.all_recorded, findings)
         built["inputs"] = run_inputs.in_order(entries, collected.gone, built["inputs"])
         _check_nothing_is_lost(run, current["inputs"] if current else [], built["inputs"])
         inputs = cache.load(built["inputs"], collected.gone, run, staging, findings)
-        reading_s = round(time.perf_counter() - began, 3)
+        reading_s = time.perf_counter() - began
+
+        from kpipe.analysis import repricing, running
 
         is_again = source and source.samefile(run) and not files
         if (
@@ -106,13 +108,14 @@ def build(
             and (resources.is_postscript or repricing.is_enough(run, current, built["inputs"], options))
         ):
             added = findings if resources.is_postscript else []
-            seconds = repricing.rebuild(run, staging / "tables", options, inputs, added)
+            task = running.Task(staging / "tables", options, resources.memory_limit, inputs, added)
+            seconds = repricing.rebuild(run, task)
             gpus = repricing.gpus_of(run)
         else:
             whole = running.Task(staging.absolute() / "scratch", options, resources.memory_limit, inputs, findings)
             seconds, gpus = running.build_tables(whole, staging / "tables", resources, cluster)
             built["table_bytes"] = {}
-        built["seconds"] = {"reading": reading_s} | seconds
+        built["seconds"] = {name: round(each, 3) for name, each in ({"reading": reading_s} | seconds).items()}
         built["options"] = built["options"] | arguments.to_keep(options, gpus)
         built["tables"] = list(catalogue.tables())
         built["table_bytes"] |= {path.stem: path.stat().st_size for path in sorted((staging / "tables").iterdir())}

@@ -4,33 +4,33 @@ Those are other items or prices, and what a capture learns after its trace has b
 and findings of its own.
 """
 
-import time
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kpipe.analysis import arguments
+from kpipe.analysis import arguments, running
 from kpipe.analysis.merge import lenders
-from kpipe.analysis.merge.inputs import define_items_and_prices
 from kpipe.core import database
 from kpipe.core.findings import Finding
 from kpipe.core.options import Options
-from kpipe.engine import sql_nodes
-from kpipe.engine.context import Context, Workspace
-from kpipe.facts.model import Facts, GpuInfo
+from kpipe.engine import graph
+from kpipe.engine.context import Context
+from kpipe.engine.declarations import Node, Table
+from kpipe.engine.sql_nodes import FINDINGS
+from kpipe.facts.model import GpuInfo
 from kpipe.store import catalogue
 from kpipe.store.manifest import InputEntry, Manifest
 from kpipe.version import VERSION
 
 _OPTIONS = {"items", "price_per_gpu_hour", "price_per_kwh"}
 _FIGURES = """
-CREATE VIEW _gpu_figures AS
 WITH latest AS (
     SELECT gpu, sum(bytes) AS bytes, bool_and(is_final) AS is_final
     FROM (SELECT DISTINCT gpu, pid FROM {launches} WHERE step_id IS NOT NULL) JOIN {gpus} g USING (gpu)
-        JOIN peaks p USING (pid)
+        JOIN _peaks p USING (pid)
     WHERE coalesce(g.host = p.host, true) GROUP BY gpu
 )
 SELECT s.* EXCLUDE (items_per_s, energy_per_item_j)
@@ -40,15 +40,25 @@ FROM {summary} s LEFT JOIN latest USING (gpu)
 """
 
 
+@dataclass
+class _Peak:
+    host: str | None
+    pid: int | None
+    bytes: int
+    is_final: bool
+
+
+_PEAKS, _ADDED = Table("_peaks", _Peak), Table("_added_findings", Finding)
+
+
 def _file(run: Path, table: str) -> Path:
     return run / "tables" / f"{table}.parquet"
 
 
 def gpus_of(run: Path) -> Sequence[GpuInfo]:
     """Return as much of a stored run's GPUs as chooses their calibrations."""
-    with database.connect() as connection:
-        rows = database.rows(connection, f"SELECT name, sm_count FROM {database.parquet(_file(run, 'gpus'))}")
-    return [GpuInfo(**row) for row in rows]
+    with _file(run, "gpus").open("rb") as file:
+        return [GpuInfo(**row) for row in pq.ParquetFile(file).read(["name", "sm_count"]).to_pylist()]
 
 
 def is_enough(run: Path, stored: Manifest, inputs: Sequence[InputEntry], options: Options) -> bool:
@@ -65,31 +75,30 @@ def is_enough(run: Path, stored: Manifest, inputs: Sequence[InputEntry], options
     return bool(changed) and changed <= _OPTIONS
 
 
-def _create_figures(connection: database.Connection, run: Path, inputs: Sequence[Facts]) -> None:
+def _open_figures(run: Path, context: Context) -> None:
     """Make the view that `summary` is built from: its stored rows, with the peaks that the hook's logs have now."""
-    connection.execute("CREATE TABLE peaks (host VARCHAR, pid BIGINT, bytes BIGINT, is_final BOOLEAN)")
-    for log in lenders.logs(inputs):
-        if "peak_memory_bytes" in (figures := log.operator_pass or {}):
-            row = log.host, log.processes[0].pid, figures["peak_memory_bytes"], bool(figures["peak_is_final"])
-            connection.execute("INSERT INTO peaks VALUES (?, ?, ?, ?)", row)
+    logs = [(log, log.operator_pass or {}) for log in lenders.logs(context.inputs)]
+    peaks = [
+        _Peak(log.host, log.processes[0].pid, int(figures["peak_memory_bytes"]), bool(figures["peak_is_final"]))
+        for log, figures in logs
+        if "peak_memory_bytes" in figures
+    ]
+    context.write(_PEAKS, peaks)
     stored = {name: database.parquet(_file(run, name)) for name in ("summary", "launches", "gpus")}
-    connection.execute(_FIGURES.format(**stored))
+    context.create_view("_gpu_figures", _FIGURES.format(**stored))
 
 
-def rebuild(
-    run: Path, tables: Path, options: Options, inputs: Sequence[Facts], findings: Sequence[Finding]
-) -> dict[str, float]:
-    """Write the tables that change into the folder `tables`, with these findings added. Return each one's seconds."""
-    seconds = {}
-    with database.connect() as connection:
-        connection.execute(catalogue.macros())
-        context = Context(Workspace(connection, [], options, tables), define_items_and_prices, connection)
-        define_items_and_prices.run(context)
-        _create_figures(connection, run, inputs)
-        connection.register("added", pa.Table.from_pylist(list(map(vars, findings)), sql_nodes.FINDINGS.schema))
-        connection.execute(f"CREATE VIEW _findings AS FROM {database.parquet(_file(run, 'findings'))} UNION FROM added")
-        for name in ["summary", "costs"] + ["findings"] * bool(findings):
-            began = time.perf_counter()
-            sql_nodes.write_public(catalogue.tables()[name], tables, context)
-            seconds[f"table {name}"] = round(time.perf_counter() - began, 3)
-    return seconds
+def _open_findings(run: Path, context: Context) -> None:
+    context.write(_ADDED, context.findings)
+    context.create_view(FINDINGS.name, f"FROM {database.parquet(_file(run, 'findings'))} UNION FROM {_ADDED.name}")
+
+
+def rebuild(run: Path, task: running.Task) -> dict[str, float]:
+    """Write the tables that change into the task's folder, with its findings added. Return each node's seconds."""
+    stored = [
+        Node("stored figures", partial(_open_figures, run), [], [_PEAKS, "_gpu_figures"]),
+        Node("stored findings", partial(_open_findings, run), [], [_ADDED, FINDINGS]),
+    ]
+    targets = ["summary", "costs"] + ["findings"] * bool(task.findings)
+    with running.build(task, targets, partial(graph.replacing, others=stored)) as (_, workspace):
+        return workspace.seconds

@@ -3,8 +3,8 @@
 import shutil
 import time
 import uuid
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,19 +20,20 @@ from kpipe.core.findings import Finding
 from kpipe.core.options import Options
 from kpipe.core.progress import Reporter, silent
 from kpipe.engine import graph, stages, workers
-from kpipe.engine.context import Workspace
-from kpipe.engine.declarations import Stage
+from kpipe.engine.context import Context, Workspace
+from kpipe.engine.declarations import Node, Resource, Stage
 from kpipe.facts.model import Facts, GpuInfo
 from kpipe.store import catalogue
 
 _MOST_THREADS = 8  # each of DuckDB's threads needs over 100 MB of the memory limit
+_ACTIVITIES_FOR_A_THREAD = 100_000  # on fewer, handing the work out takes as long as doing it
 
 
 @dataclass(frozen=True)
 class Task:
     """The whole graph or one stage of it, with all that it takes to run that in another process."""
 
-    scratch: Path
+    folder: Path
     options: Options
     memory_limit: str | None
     inputs: Sequence[Facts]
@@ -55,31 +56,53 @@ class Outcome:
     parts: list[Part] = field(default_factory=list)
 
 
-def _run(task: Task, on_start: Reporter = silent) -> Outcome:
-    folder, stored = task.scratch / uuid.uuid4().hex, stages.Stored()
-    scratch = folder / "scratch"
+@contextmanager
+def build(
+    task: Task,
+    targets: Sequence[Resource] | None = None,
+    adapt: Callable[[list[Node]], list[Node]] = list,
+    on_start: Reporter = silent,
+) -> Iterator[tuple[Context, Workspace]]:
+    """Run the nodes that the targets need, and yield a context that can read them. Every use of the graph is here.
+
+    Public tables go into the task's folder. `adapt` may change the graph first, and with no targets all of that runs.
+    """
+    scratch = task.folder / "scratch"
     scratch.mkdir(parents=True)
-    limit = task.memory_limit or memory.limit_for_queries(sum(facts.count("activities") for facts in task.inputs))
+    activities = sum(facts.count("activities") for facts in task.inputs)
     # The matrices here are small, and BLAS's idle threads would spin on cores that other nodes need.
     with (
-        database.connect(scratch / "spill", limit) as connection,
+        database.connect(scratch / "spill", task.memory_limit or memory.limit_for_queries(activities)) as connection,
         threadpool_limits(1, "blas"),
         memory.collecting_seldom(),
     ):
+        threads = _MOST_THREADS if task.parts else min(_MOST_THREADS, 1 + activities // _ACTIVITIES_FOR_A_THREAD)
+        connection.execute(f"SET threads = least(current_setting('threads'), {threads})")
         connection.execute("SET GLOBAL parquet_metadata_cache = true")
-        connection.execute(f"SET threads = least(current_setting('threads'), {_MOST_THREADS})")
-        workspace = Workspace(connection, task.inputs, task.options, scratch, list(task.findings), stored.macros)
+        workspace = Workspace(connection, task.inputs, task.options, scratch, list(task.findings))
         workspace.is_part = task.stage is Stage.PART
-        to_run = nodes.all_nodes(connection, folder)
-        if task.stage is not None:
-            to_run = stages.nodes_of(task.stage, [*to_run, divide_job], task.before, task.parts, folder, stored)
-        seconds = graph.run(to_run, workspace, on_start)
-        outcome = Outcome(folder, stored, seconds, workspace.findings, workspace.refusals)
-        if task.stage in (None, Stage.BEFORE):
-            outcome.gpus = GPUS.rows(connection)
-        if task.stage is Stage.BEFORE:
-            outcome.parts = PARTS.rows(connection)
+        to_run = adapt(nodes.all_nodes(connection, task.folder))
+        graph.run(to_run if targets is None else graph.needed_for(to_run, targets), workspace, on_start)
+        yield Context(workspace, Node("the caller", lambda _: None, targets or [], []), connection), workspace
     shutil.rmtree(scratch)
+
+
+def _run(task: Task, on_start: Reporter = silent) -> Outcome:
+    task, stored = replace(task, folder=task.folder / uuid.uuid4().hex), stages.Stored()
+
+    def of_stage(whole: list[Node]) -> list[Node]:
+        if task.stage is None:
+            return whole
+        return stages.nodes_of(task.stage, [*whole, divide_job], task.before, task.parts, task.folder, stored)
+
+    targets = list(catalogue.tables()) if task.stage is None else None
+    with build(task, targets, of_stage, on_start) as (_, workspace):
+        stored.macros = workspace.macros
+        outcome = Outcome(task.folder, stored, workspace.seconds, workspace.findings, workspace.refusals)
+        if task.stage in (None, Stage.BEFORE):
+            outcome.gpus = GPUS.rows(workspace.connection)
+        if task.stage is Stage.BEFORE:
+            outcome.parts = PARTS.rows(workspace.connection)
     return outcome
 
 
@@ -140,9 +163,8 @@ def build_tables(
         for path in outcome.folder.glob("*.parquet"):
             if path.stem in catalogue.tables():
                 path.rename(tables / path.name)
-    shutil.rmtree(whole.scratch)
-    seconds = Counter[str]()
-    seconds.update(runner.seconds)
+    shutil.rmtree(whole.folder)
+    seconds: dict[str, float] = dict(runner.seconds)
     for outcome in outcomes:
-        seconds.update(outcome.seconds)
-    return {name: round(total, 3) for name, total in seconds.items()}, outcomes[0].gpus
+        seconds |= {name: seconds.get(name, 0) + each for name, each in outcome.seconds.items()}
+    return seconds, outcomes[0].gpus

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kpipe.analysis import running
 from kpipe.analysis.arguments import resolve
 from kpipe.analysis.attribution.paths import RangePath, matching_paths
-from kpipe.analysis.nodes import all_nodes
 from kpipe.capturing import ncu_plan, operator_request
 from kpipe.capturing.passes.base import Planning
 from kpipe.capturing.settings import Settings
@@ -16,9 +16,6 @@ from kpipe.core import database, units
 from kpipe.core.arrays import EARLIEST_NS, LATEST_NS
 from kpipe.core.errors import CutError, KpipeError
 from kpipe.core.options import Options
-from kpipe.engine import graph
-from kpipe.engine.context import Context, Workspace
-from kpipe.engine.declarations import Node
 from kpipe.facts.model import Facts
 from kpipe.launchers import ncu, nsys
 from kpipe.launchers.tools import Tool
@@ -99,12 +96,11 @@ def _plan(run: Run, options: Options, goal: ncu_plan.Goal) -> ncu_plan.Plan | No
         Facts.load(run.path / "facts" / entry["facts"]) for entry in run.manifest["inputs"] if entry["kind"] == "trace"
     ]
     options = replace(options, planned_launches=[], start_ns=None, end_ns=None)
-    with tempfile.TemporaryDirectory(prefix="kpipe-") as scratch, database.connect() as connection:
-        nodes = graph.needed_for(all_nodes(connection, Path(scratch)), ncu_plan.READS)
-        workspace = Workspace(connection, traces, options, Path(scratch))
-        graph.run(nodes, workspace)
-        planner = Node("planning", lambda _: None, reads=ncu_plan.READS, makes=[])
-        return ncu_plan.plan(Context(workspace, planner, connection), goal)
+    with (
+        tempfile.TemporaryDirectory(prefix="kpipe-") as scratch,
+        running.build(running.Task(Path(scratch), options, None, traces), ncu_plan.READS) as (context, _),
+    ):
+        return ncu_plan.plan(context, goal)
 
 
 def _describe(plan: ncu_plan.Plan) -> str:

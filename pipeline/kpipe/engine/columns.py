@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -17,11 +16,6 @@ from kpipe.engine.declarations import ACTIVITIES, Column
 BATCH_ROWS = 1 << 17
 
 
-@dataclass(frozen=True)
-class _OnDisk:
-    path: Path
-
-
 class ColumnStore:
     """The arrays of one analysis. Where memory is tight, each is on disk except while it is used."""
 
@@ -30,7 +24,7 @@ class ColumnStore:
         self._connection = connection
         self._scratch = scratch
         self.is_tight = memory.is_tight(at_most)
-        self._arrays: dict[Column, Array | _OnDisk] = {}
+        self._arrays: dict[Column, Array | Path] = {}
         self._computing: dict[Column, Lock] = defaultdict(Lock)
 
     @cached_property
@@ -48,35 +42,19 @@ class ColumnStore:
         if values.dtype != column.dtype or values.shape != (self.length,):
             raise TypeError(f"{column.name} must be {self.length} of {column.dtype}, not {values.shape} {values.dtype}")
         values.flags.writeable = False
-        if self.is_tight:
-            path = self._scratch / f"{column.name}.array"
-            path.write_bytes(values.data)
-            self._arrays[column] = _OnDisk(path)
+        if self.is_tight and len(values):
+            self._arrays[column] = path = self._scratch / f"{column.name}.npy"
+            np.save(path, values)
         else:
             self._arrays[column] = values
 
     def get(self, column: Column, picked: Array | slice) -> Array:
-        """Return some of a column's values. From disk, only the stretch that holds them is read."""
+        """Return some of a column's values. From disk, only the pages that hold them are read."""
         with self._computing[column]:
             if column.sql and not self.has(column):
-                values = self._compute(column)
-                self.put(column, values)
-                return values[picked]
+                self.put(column, self._compute(column))
         kept = self._arrays[column]
-        if not isinstance(kept, _OnDisk):
-            return kept[picked]
-        if isinstance(picked, slice):
-            first, last, _ = picked.indices(self.length)
-            return self._read(kept.path, column, first, last)
-        if not len(picked):
-            return np.empty(0, column.dtype)
-        first = int(picked.min())
-        return np.asarray(self._read(kept.path, column, first, int(picked.max()) + 1)[picked - first])
-
-    @staticmethod
-    def _read(path: Path, column: Column, first: int, last: int) -> Array:
-        with path.open("rb") as file:
-            return np.fromfile(file, column.dtype, last - first, offset=first * np.dtype(column.dtype).itemsize)
+        return np.asarray((np.load(kept, mmap_mode="r") if isinstance(kept, Path) else kept)[picked])
 
     def _compute(self, column: Column) -> Array:
         values = np.empty(self.length, column.dtype)
@@ -97,7 +75,4 @@ class ColumnStore:
 
     def clear(self) -> None:
         """Let all arrays go."""
-        for kept in self._arrays.values():
-            if isinstance(kept, _OnDisk):
-                kept.path.unlink()
         self._arrays.clear()

@@ -22,6 +22,10 @@ from kpipe.facts.model import Facts
 
 R = TypeVar("R")
 
+# Whether the queries of Python nodes are parsed, to see that they read only what is declared. The tests turn this on.
+CHECKS_QUERIES = False
+_RELATIONS: dict[str, set[str]] = {}  # by query
+
 
 class GraphError(Exception):
     """The graph's declarations are wrong. This is a mistake in kpipe's code, and never one in the user's input."""
@@ -36,6 +40,8 @@ class Workspace:
     options: Options
     scratch: Path
     findings: list[Finding] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)  # that each node took
+    empty: set[str] = field(default_factory=set)  # the tables that are known to have no rows
     macros: dict[str, str] = field(default_factory=dict)  # the statement that made each
     is_part: bool = False  # whether other parts of the job are analysed elsewhere
     refusals: dict[str, CutError] = field(default_factory=dict)  # the cuts that select nothing in this part
@@ -58,8 +64,9 @@ class Context:
     """One node's view of the workspace. `connection` is its own, so that nodes can run side by side."""
 
     def __init__(self, workspace: Workspace, node: Node, connection: database.Connection) -> None:
-        self.workspace = workspace
-        self.options = workspace.options
+        self._workspace = workspace
+        self.options, self.inputs, self.findings = workspace.options, workspace.inputs, workspace.findings
+        self.scratch, self.is_part = workspace.scratch, workspace.is_part
         self.connection = connection
         self._node = node
         self._writable = {name_of(resource) for resource in node.makes}
@@ -72,40 +79,59 @@ class Context:
 
     def report(self, name: str, **values: Any) -> None:
         """Add the finding that the catalogue declares under this name."""
-        self.workspace.findings.append(finding(name, **values))
+        self.findings.append(finding(name, **values))
 
     def refuse(self, cut: str, error: CutError) -> None:
         """Raise the error for a cut that selects nothing. In a part it is only noted, as another may have a match."""
-        if not self.workspace.is_part:
+        if not self.is_part:
             raise error
-        self.workspace.refusals[cut] = error
+        self._workspace.refusals[cut] = error
 
     # Per-activity columns
 
     @property
     def activity_count(self) -> int:
         """The number of activities, which is the length of every column."""
-        return self.workspace.columns.length
+        return self._workspace.columns.length
 
     def column(self, column: Column, picked: Array | slice = slice(None)) -> Array:
         """Return a column's values for all activities, or for those picked. The array may be read-only."""
         self._require(column, self._readable, "reads")
-        return self.workspace.columns.get(column, picked)
+        return self._workspace.columns.get(column, picked)
 
     def put_column(self, column: Column, values: Array) -> None:
         """Store a column that this node makes."""
         self._require(column, self._writable, "makes")
-        self.workspace.columns.put(column, values)
+        self._workspace.columns.put(column, values)
+
+    def all_columns(self) -> ColumnStore:
+        """Return the store of all columns, for the node that reads them last."""
+        return self._workspace.columns
 
     # Tables
 
     def _checked(self, query: str) -> str:
-        found = sql_parsing.references(self.connection, query)
-        if found is None:
-            raise GraphError(f"the node {self._node.name!r} runs something that is no SELECT: {query}")
-        for relation in found.relations:
-            self._require(relation, self._readable, "reads")
+        if CHECKS_QUERIES:
+            if query not in _RELATIONS:
+                found = sql_parsing.references(self.connection, query)
+                _RELATIONS[query] = found.relations if found else {"something that is no SELECT"}
+            for relation in _RELATIONS[query]:
+                self._require(relation, self._readable, "reads")
         return query
+
+    def is_empty(self, *tables: Resource) -> bool:
+        """Say whether all of these tables are known to have no rows."""
+        for table in tables:
+            self._require(table, self._readable, "reads")
+        return self._workspace.empty.issuperset(map(name_of, tables))
+
+    def _note_rows(self, name: str, has_rows: object) -> None:
+        self._require(name, self._writable, "makes")
+        (self._workspace.empty.discard if has_rows else self._workspace.empty.add)(name)
+
+    def execute(self, statement: str, filling: str) -> None:
+        """Run a statement that fills a table and says how many rows it wrote."""
+        self._note_rows(filling, self.connection.execute(statement).fetchall()[0][0])
 
     def tuples(self, query: str) -> list[Any]:
         """Run a query and return its rows as tuples."""
@@ -125,7 +151,7 @@ class Context:
         """Return the rows of a small table, in the order in which they were written. A node fetches them once."""
         self._require(table, self._readable, "reads")
         if table.name not in self._rows:
-            self._rows[table.name] = table.rows(self.connection)
+            self._rows[table.name] = [] if self.is_empty(table) else table.rows(self.connection)
         return self._rows[table.name]
 
     def write(self, table: Table[R], rows: Sequence[R]) -> None:
@@ -144,22 +170,21 @@ class Context:
         self._create(table, pa.table(arrays, names=table.schema.names).cast(table.schema))
 
     def _create(self, table: Table[Any], rows: pa.Table) -> None:
-        self._require(table, self._writable, "makes")
+        self._note_rows(table.name, len(rows))
         self.connection.from_arrow(rows).create(table.name)
 
     def create_table(self, name: str, query: str) -> None:
         """Make a table from a query, or replace one that this node made earlier."""
-        self._require(name, self._writable, "makes")
-        self.connection.execute(f"CREATE OR REPLACE TABLE {name} AS {self._checked(query)}")
+        self.execute(f"CREATE OR REPLACE TABLE {name} AS {self._checked(query)}", filling=name)
 
-    def create_view(self, name: str, query: str) -> None:
+    def create_view(self, name: str, query: str, may_have_rows: object = True) -> None:
         """Make a view from a query."""
-        self._require(name, self._writable, "makes")
+        self._note_rows(name, may_have_rows)
         self.connection.execute(f"CREATE VIEW {name} AS {self._checked(query)}")
 
     def create_macro(self, signature: str, expression: object) -> None:
         """Make a macro such as rank_of(process), which the node declares as rank_of()."""
         name = signature.partition("(")[0] + "()"
         self._require(name, self._writable, "makes")
-        self.workspace.macros[name] = f"CREATE MACRO {signature} AS {expression}"
-        self.connection.execute(self.workspace.macros[name])
+        self._workspace.macros[name] = f"CREATE MACRO {signature} AS {expression}"
+        self.connection.execute(self._workspace.macros[name])

@@ -54,6 +54,13 @@ def needed_for(nodes: Sequence[Node], resources: Sequence[Resource]) -> list[Nod
     return [node for node in nodes if node.name in needed]
 
 
+def replacing(nodes: Sequence[Node], others: Sequence[Node]) -> list[Node]:
+    """Return the graph in which `others` take the place of the nodes that make the same."""
+    maker = makers(nodes)
+    replaced = {maker.get(name) for name in makers(others)}
+    return [*(node for node in nodes if node.name not in replaced), *others]
+
+
 def _chain_lengths(waits_for: Dependencies) -> dict[str, int]:
     """Return for each node the length of the longest chain of others that waits for it."""
     lengths = dict.fromkeys(waits_for, 0)
@@ -63,8 +70,8 @@ def _chain_lengths(waits_for: Dependencies) -> dict[str, int]:
     return lengths
 
 
-def _run_node(node: Node, workspace: Workspace, on_start: Reporter) -> float:
-    """Run one node, check that it made its columns and tables, and return the seconds that it took."""
+def _run_node(node: Node, workspace: Workspace, on_start: Reporter) -> None:
+    """Run one node, check that it made its columns and tables, and note the seconds that it took."""
     on_start(node.name)
     began = time.perf_counter()
     with database.cursor(workspace.connection) as connection:
@@ -76,11 +83,11 @@ def _run_node(node: Node, workspace: Workspace, on_start: Reporter) -> float:
                 connection.table(resource.name)  # raises if it is not there
     if workspace.columns.is_tight:
         memory.release()
-    return round(time.perf_counter() - began, 3)
+    workspace.seconds[node.name] = time.perf_counter() - began
 
 
-def run(nodes: Sequence[Node], workspace: Workspace, on_start: Reporter = silent) -> dict[str, float]:
-    """Run the nodes, several at a time unless memory is tight, and return the seconds that each took.
+def run(nodes: Sequence[Node], workspace: Workspace, on_start: Reporter = silent) -> None:
+    """Run the nodes, several at a time unless memory is tight.
 
     Of the nodes that are ready, the one with the longest chain behind it goes first, so that no core waits at the end.
     """
@@ -91,8 +98,7 @@ def run(nodes: Sequence[Node], workspace: Workspace, on_start: Reporter = silent
     sorter.prepare()
     at_once = 1 if workspace.columns.is_tight else _NODES_AT_ONCE
     ready: list[str] = []
-    running: dict[Future[float], str] = {}
-    seconds: dict[str, float] = {}
+    running: dict[Future[None], str] = {}
     with ThreadPoolExecutor(at_once) as pool:
         while sorter.is_active():
             ready = sorted([*sorter.get_ready(), *ready], key=chain_lengths.__getitem__)
@@ -100,7 +106,5 @@ def run(nodes: Sequence[Node], workspace: Workspace, on_start: Reporter = silent
                 name = ready.pop()
                 running[pool.submit(_run_node, by_name[name], workspace, on_start)] = name
             for finished in wait(running, return_when=FIRST_COMPLETED).done:
-                name = running.pop(finished)
-                seconds[name] = finished.result()
-                sorter.done(name)
-    return seconds
+                finished.result()
+                sorter.done(running.pop(finished))

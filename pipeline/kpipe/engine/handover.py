@@ -70,7 +70,7 @@ def _by_name(number: str, members: type[IntEnum]) -> str:
 
 def _batches(context: Context, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
     select_list = ", ".join(["activity_id", *(field.name for field in fact_fields())])
-    for rows, batch in context.workspace.columns.batches(select_list):
+    for rows, batch in context.all_columns().batches(select_list):
         for column in columns:
             batch = batch.append_column(column.name, to_arrow(column.name, context.column(column, rows)))
         yield batch
@@ -83,7 +83,7 @@ def _write_file(path: Path, batch: pa.RecordBatch, filtered_by: Sequence[str]) -
 
 
 def _hand_over(columns: Sequence[Column], context: Context) -> None:
-    scratch = context.workspace.scratch
+    scratch = context.scratch
     literals = {column: _literal(context, column) for column in columns}
     varying = [column for column in columns if literals[column] is None]
     # Queries filter by flags and by whether an id is NULL. Statistics let them skip the files that have no such row.
@@ -96,7 +96,7 @@ def _hand_over(columns: Sequence[Column], context: Context) -> None:
                 writing.popleft().result()
         for future in writing:
             future.result()
-    context.workspace.columns.clear()
+    context.all_columns().clear()
     memory.release()
 
     select_list = ["activity_id", *(field.name for field in fact_fields())]

@@ -15,7 +15,7 @@ from kpipe.core import database
 from kpipe.engine import graph, sql_nodes
 from kpipe.engine.context import Context, GraphError
 from kpipe.engine.declarations import Node, Stage, name_of
-from kpipe.store import catalogue
+from kpipe.store import catalogue, ids
 
 ID_COUNTS = "_id_counts"  # one row, which says for each kind of id how many a part has used
 
@@ -68,8 +68,7 @@ def _select(name: str, parts: Sequence[Stored]) -> str:
     types, select_list = parts[0].tables[name].types, []
     for column, kind in types.items():
         value = f'"{column}"::{kind}'
-        counted = next(iter(types)) if column == "parent_id" else column  # a parent is another row of the same table
-        if counted in parts[0].id_counts:
+        if parts[0].id_counts and (counted := ids.counted_by_part(name, column)):
             offsets = list(accumulate((part.id_counts[counted] for part in parts[:-1]), initial=0))
             value += f" + ({offsets}::BIGINT[])[file_index::BIGINT + 1]"
         select_list.append(f'{value} AS "{column}"')
@@ -88,7 +87,7 @@ def _opening(name: str, parts: Sequence[Stored]) -> Node:
 
 def _joining(table: catalogue.Table, parts: Sequence[Stored], folder: Path) -> Node:
     joined = replace(table, query=f"{_select(table.name, parts)} {table.order_by}")
-    return Node(f"joining {table.name}", partial(sql_nodes.write_public, joined, folder), [], [table.name])
+    return Node(f"joining {table.name}", partial(sql_nodes.write_public, joined, folder, ""), [], [table.name])
 
 
 def _store(name: str, folder: Path, stored: Stored, context: Context) -> None:

@@ -12,10 +12,8 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from itertools import takewhile
 
-import duckdb
-
-from kpipe.core import database
 from kpipe.core.errors import KpipeError
+from kpipe.store.parsed import parsed
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,6 @@ class Column:
     type: str
     meaning: str
 
-    @property
-    def is_run_id(self) -> bool:
-        """Whether this is an id that means something only within its run."""
-        return self.name.endswith("_id") and not self.name.endswith(("kernel_id", "correlation_id"))
-
 
 @dataclass(frozen=True)
 class Table:
@@ -40,6 +33,11 @@ class Table:
     meaning: str
     columns: list[Column]
     query: str
+
+    @property
+    def empty_query(self) -> str:
+        """A query with its columns and no rows."""
+        return "SELECT " + ", ".join(f'NULL::{each.type} AS "{each.name}"' for each in self.columns) + " LIMIT 0"
 
     @property
     def order_by(self) -> str:
@@ -79,30 +77,25 @@ def leading_comment(sql: str) -> str:
     return " ".join(line.removeprefix("--").strip() for line in lines)
 
 
-def parse_table(connection: database.Connection, name: str, sql: str) -> Table:
+def parse_table(name: str, sql: str) -> Table:
     """Read the file of one public table. An unknown type, or a column without a comment, is an error."""
-    statements = connection.extract_statements(sql)
-    if [statement.type for statement in statements] != [duckdb.StatementType.CREATE, duckdb.StatementType.SELECT]:
-        raise ValueError(f"{name}.sql must hold a CREATE TABLE and then a SELECT")
-    definition, select = (statement.query for statement in statements)
-    connection.execute(definition)
-    comments = {}
-    for line in definition.splitlines():
+    found, comments = parsed(name, sql), {}
+    for line in sql[: found.query_from].splitlines():
         code, _, comment = line.partition("-- ")
         if code.strip() and comment:
             comments[code.split()[0].strip('"')] = comment.strip()
-    empty = connection.table(name)
-    if undescribed := set(empty.columns) - comments.keys():
+    if not found.types:
+        raise ValueError(f"{name}.sql must begin with a CREATE TABLE")
+    if undescribed := found.types.keys() - comments.keys():
         raise ValueError(f"{name}.sql does not say what {', '.join(sorted(undescribed))} means")
-    columns = [Column(each, str(kind), comments[each]) for each, kind in zip(empty.columns, empty.types, strict=True)]
-    return Table(name, leading_comment(sql), columns, select.strip().removesuffix(";"))
+    columns = [Column(each, kind, comments[each]) for each, kind in found.types.items()]
+    return Table(name, leading_comment(sql), columns, sql[found.query_from :].strip().removesuffix(";"))
 
 
 @cache
 def tables() -> dict[str, Table]:
     """Return the public tables by name."""
-    with database.connect() as connection:
-        return {name: parse_table(connection, name, sql) for name, sql in sql_files("tables").items()}
+    return {name: parse_table(name, sql) for name, sql in sql_files("tables").items()}
 
 
 def table(name: str) -> Table:
@@ -112,6 +105,7 @@ def table(name: str) -> Table:
     return tables()[name]
 
 
+@cache
 def answers() -> dict[str, str]:
     """Return the views over the public tables that the screen, the page and `diff` show, by their name in SQL."""
     return {f"_{name}": sql for name, sql in sql_files("answers").items()}

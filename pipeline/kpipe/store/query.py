@@ -1,6 +1,6 @@
 """Opens one stored run, or several, for SQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 
@@ -9,8 +9,9 @@ import duckdb
 from kpipe.core import database, sql_parsing
 from kpipe.core.database import Connection, Row
 from kpipe.core.errors import KpipeError
-from kpipe.store import catalogue
+from kpipe.store import catalogue, ids
 from kpipe.store.opened import OpenedRun, distinct_names
+from kpipe.store.parsed import parsed
 
 _IDS_PER_RUN = 10**12  # when runs are queried together, each one's ids are moved up by this much more than the last's
 
@@ -33,7 +34,7 @@ def _select(connection: Connection, run: OpenedRun, table: catalogue.Table, id_o
     def value(column: catalogue.Column) -> str:
         if column.name not in stored:
             return f"NULL::{column.type}"
-        if column.is_run_id and id_offset:
+        if id_offset and ids.is_of_one_run(table.name, column.name):
             return f'"{column.name}" + {id_offset}'
         return f'"{column.name}"'
 
@@ -48,21 +49,25 @@ def _create_table_view(connection: Connection, runs: Sequence[OpenedRun], table:
     connection.execute(f"CREATE VIEW {table.name} AS {' UNION ALL '.join(selects)}")
 
 
+def _with_needs(names: Iterable[str]) -> list[str]:
+    """Return these tables and answers, each after those that it reads."""
+    answers, needed = catalogue.answers(), []
+    for name in sorted(names):
+        needed += [*_with_needs(parsed(name, answers[name]).relations), name] if name in answers else [name]
+    return list(dict.fromkeys(needed))
+
+
 def _needed_by(connection: Connection, query: str) -> list[str]:
-    """Return the tables and answers that a query needs, each after those that it needs itself.
+    """Return the tables and answers that a query needs.
 
     That is every table if the query may look for tables by other means, or has a name that DuckDB should correct.
     """
-    tables, answers = catalogue.tables(), catalogue.answers()
-    found = sql_parsing.references(connection, query)
+    tables, found = catalogue.tables().keys(), sql_parsing.references(connection, query)
     if found is None:
         return list(tables)
-    names = found.relations | found.subqueries
-    is_plain = found.relations and found.relations <= tables.keys() | answers.keys() and not found.may_read_others
-    needed = [name for name in tables if name in names or not is_plain]
-    for name in sorted(found.relations & answers.keys()):
-        needed += [*_needed_by(connection, answers[name]), name]
-    return list(dict.fromkeys(needed))
+    known = found.relations & (tables | catalogue.answers().keys())
+    is_plain = known and known == found.relations and not found.may_read_others
+    return _with_needs(known | (found.subqueries & tables if is_plain else tables))
 
 
 @contextmanager
@@ -105,7 +110,7 @@ def for_each_run(runs: Sequence[OpenedRun], query: str, connection: Connection) 
 
 def create_answer(connection: Connection, name: str) -> str:
     """Make a view of one of the files in queries/answers, on a connection that has all the tables. Return its name."""
-    for needed in *_needed_by(connection, catalogue.answers()[f"_{name}"]), f"_{name}":
+    for needed in _with_needs([f"_{name}"]):
         if needed in catalogue.answers():
             connection.execute(f"CREATE VIEW IF NOT EXISTS {needed} AS {catalogue.answers()[needed]}")
     return f"_{name}"

@@ -2,6 +2,7 @@
 -- A lender's stands for one of the run if both are the same in number after an activity with the same site.
 --
 -- Runs in parts.
+-- Is empty without _synchronisations.
 WITH lent_sites AS (
     SELECT lender, position, call_ns, hash(transfer, operator, modules, location, model_location) AS site
     FROM _lent_activities WHERE call_ns IS NOT NULL

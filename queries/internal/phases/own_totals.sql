@@ -3,6 +3,7 @@
 -- With this many groups, if() is faster than FILTER.
 --
 -- Runs in parts.
+-- Is empty without _paths.
 SELECT member_of AS range_id, gpu,
     min(start_ns) AS min_start_ns, max(end_ns) AS max_end_ns,
     min(idle_before_ns) AS min_idle_ns, max(idle_before_ns) AS max_idle_ns,

@@ -1,6 +1,7 @@
 -- For each range: what kpipe.annotate declared for it. A mark speaks of the last range pushed on its thread.
 --
 -- Runs in parts.
+-- Is empty without _marks.
 SELECT range_id, any_value(name) AS name,
     min(value) FILTER (key = 'flops') AS flops,
     min(value) FILTER (key = 'bytes') AS bytes,

@@ -1,4 +1,6 @@
 -- For each profile: what its counters tell the kernel's author.
+--
+-- Is empty without _counters.
 WITH single AS (
     SELECT profile_id,
         max(value) FILTER (metric = 'launch__registers_per_thread') AS counted_registers,

@@ -1,6 +1,7 @@
 -- For each GPU and amount of work: the time that each roof demands. Pipes run side by side, so the slowest counts.
 --
 -- Runs in parts.
+-- Is empty without _work.
 WITH by_pipe AS (SELECT work_id, unnest(map_keys(pipe_flops)) AS pipe, unnest(map_values(pipe_flops)) AS flops FROM _work),
 slowest AS (
     SELECT gpu, work_id,

@@ -1,6 +1,7 @@
 -- For each GPU: the clock, the limit and the throttling that the power log shows.
 --
 -- Runs in parts.
+-- Is empty without _readings.
 WITH all_spans AS (
     SELECT gpu, start_ns, end_ns FROM _spans
     UNION ALL SELECT gpu, start_ns, end_ns FROM _gpu_energy WHERE start_ns IS NOT NULL

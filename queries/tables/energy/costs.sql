@@ -1,4 +1,6 @@
 -- One row per GPU and amount of work: what that costs with no profiler. The energy is the GPU's own, without the host and cooling.
+--
+-- Is empty without _step_means.
 CREATE TABLE costs (
     gpu INTEGER,        -- The GPU.
     amount VARCHAR,     -- step, item or million_items. The last two need --items or kpipe.annotate(items=…).

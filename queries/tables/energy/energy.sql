@@ -1,4 +1,6 @@
 -- One row per GPU and kernel, and one for each other kind. A GPU's rows sum to its `summary.energy_j`.
+--
+-- Is empty without _readings.
 CREATE TABLE energy (
     gpu INTEGER,                -- The GPU.
     kind VARCHAR,               -- kernel, transfer, graph, idle, or unattributed (no trace, or work that a cut left out).

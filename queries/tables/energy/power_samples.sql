@@ -1,6 +1,7 @@
 -- One row per reading of a GPU's sensors.
 --
 -- Runs in parts.
+-- Is empty without _readings.
 CREATE TABLE power_samples (
     gpu INTEGER,    -- The GPU.
     time_ns BIGINT, -- On the run's clock; negative before the trace began.

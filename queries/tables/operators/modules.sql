@@ -1,6 +1,7 @@
 -- One row per module that launches kernels, on each rank and GPU. Its figures include those of the modules in it.
 --
 -- Runs in parts.
+-- Is empty without _module_rows.
 CREATE TABLE modules (
     module_id BIGINT,        -- As in `launches`.
     parent_id BIGINT,        -- The module that calls it.

@@ -1,6 +1,7 @@
 -- One row per operator and set of input shapes, on each rank and GPU. A launch belongs to the innermost operator.
 --
 -- Runs in parts.
+-- Is empty without _site_rows.
 CREATE TABLE operators (
     operator_id BIGINT,     -- As in `launches`.
     rank INTEGER,           -- Rank of the process.

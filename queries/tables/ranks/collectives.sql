@@ -1,6 +1,7 @@
 -- One row per launch of a communication kernel. Its peers' launches are those of the same kernel that end with it.
 --
 -- Runs in parts.
+-- Is empty without _collective_launches.
 CREATE TABLE collectives (
     collective_id BIGINT,   -- Shared by the ranks' launches of one collective; NULL where no peer's was found.
     launch_id BIGINT,       -- Row of `launches`.

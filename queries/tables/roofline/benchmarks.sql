@@ -1,4 +1,6 @@
 -- One row per operator, shape, dtype and power limit that `kpipe bench` ran, for each GPU.
+--
+-- Is empty without _benchmarks.
 CREATE TABLE benchmarks (
     gpu INTEGER,              -- The GPU.
     rank INTEGER,             -- torchrun's rank, or 0.

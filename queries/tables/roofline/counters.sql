@@ -1,4 +1,6 @@
 -- One row per profile and metric.
+--
+-- Is empty without _counters.
 CREATE TABLE counters (
     profile_id BIGINT, -- Row of `profiles`.
     metric VARCHAR,    -- ncu's name for it; its label where a details page gave no more.

@@ -1,4 +1,6 @@
 -- One row per launch that ncu measured.
+--
+-- Is empty without _profiles.
 CREATE TABLE profiles (
     profile_id BIGINT,  -- In the order that ncu measured them.
     kernel_id BIGINT,   -- Row of `kernels`.

@@ -1,5 +1,7 @@
 -- One row per part of a steady step's length with no profiler. Only making one of these shorter makes the step shorter.
 -- The rows of a rank and GPU sum to its `plain_step_ns`.
+--
+-- Is empty without _plain_steps.
 CREATE TABLE critical_path (
     rank INTEGER,     -- Rank of the process.
     gpu INTEGER,      -- The GPU.

@@ -1,4 +1,6 @@
 -- One row per change that is worth making, the best first. A saving is for one step with no profiler, and for that change alone.
+--
+-- Is empty without _fixes.
 CREATE TABLE fixes (
     position INTEGER,     -- Its rank, from 1.
     code VARCHAR,         -- cuda_graphs, remove_sync, host_work, pin_memory, tensor_cores, mixed_precision, channels_last, fuse, kernel or overlap_communication.

@@ -1,4 +1,6 @@
 -- One row for the first two or three `fixes` made together, if there are that many. Savings do not add up.
+--
+-- Is empty without _fixes_together.
 CREATE TABLE fixes_together (
     fixes INTEGER,        -- How many.
     codes VARCHAR,        -- Their codes.

@@ -1,6 +1,7 @@
 -- One row per event in a few successive steady steps of each rank: the graph of dependencies that predictions replay.
 --
 -- Runs in parts.
+-- Is empty without _step_events.
 CREATE TABLE step_events (
     rank INTEGER,         -- Rank of the process.
     gpu INTEGER,          -- The GPU.

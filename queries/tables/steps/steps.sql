@@ -1,6 +1,7 @@
 -- One row per step of a rank on a GPU. Steps tile the timeline: one begins when the last activity of the one before ends.
 --
 -- Runs in parts.
+-- Is empty without _steps.
 CREATE TABLE steps (
     step_id BIGINT,     -- Rises with time within a rank and GPU.
     rank INTEGER,       -- Rank of the process.

@@ -1,6 +1,7 @@
 -- One row per rank, GPU and NVTX path. Every figure includes the paths below it.
 --
 -- Runs in parts.
+-- Is empty without _paths.
 CREATE TABLE phases (
     phase_id BIGINT,            -- What `launches.phase_id` refers to.
     parent_id BIGINT,           -- The phase above it.

@@ -1,6 +1,7 @@
 -- One row per NVTX range instance.
 --
 -- Runs in parts.
+-- Is empty without _ranges.
 CREATE TABLE ranges (
     range_id BIGINT,  -- Rises with start time within a trace.
     parent_id BIGINT, -- Range around it; for a helper thread's outermost range, one on the thread it works for.

@@ -1,6 +1,7 @@
 -- One row per call that makes the host or a stream wait, with what it waits for. Cuts apply as in `api_calls`.
 --
 -- Runs in parts.
+-- Is empty without _synchronisations.
 CREATE TABLE synchronisations (
     rank INTEGER,                -- Rank of the process.
     pid BIGINT,                  -- Process.

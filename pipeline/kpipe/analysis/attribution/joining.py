@@ -201,7 +201,7 @@ def _sites_query(companions: list[Facts]) -> str:
 )
 def join_operators(context: Context) -> None:
     """Find the sites that the run's own recordings give, and the stretches in which they were recorded."""
-    companions = lenders.companions(context.workspace.inputs)
+    companions = lenders.companions(context.inputs)
     named, slowed, joined = [], [], [np.empty((5, 0), np.int64)]
     for (number,) in context.tuples("SELECT DISTINCT process FROM _activities ORDER BY 1"):
         process = context.read(PROCESSES)[number]
@@ -219,4 +219,7 @@ def join_operators(context: Context) -> None:
     context.write(NAMED, named)
     context.write(SLOWED, slowed)
     context.write_arrays(_JOINED, **dict(zip(_JOINED.schema.names, np.concatenate(joined, axis=1), strict=True)))
-    (context.create_table if companions else context.create_view)(OWN_SITES, _sites_query(companions))
+    if companions:
+        context.create_table(OWN_SITES, _sites_query(companions))
+    else:
+        context.create_view(OWN_SITES, _sites_query([]), may_have_rows=not context.is_empty("_sites"))

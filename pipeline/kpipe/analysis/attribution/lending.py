@@ -103,7 +103,7 @@ def _lenders_of(process: int, rank: int | None, others: Sequence[Facts], stretch
 )
 def lend_names(context: Context) -> None:
     """Find for each activity the named one that holds the same place in the sequence of launches."""
-    others, stretches = lenders.other_runs(context.workspace.inputs), context.read(NAMED)
+    others, stretches = lenders.other_runs(context.inputs), context.read(NAMED)
     _create_views(context, others, stretches)
     if not others and not stretches:
         context.write(LOANS, [])

@@ -166,7 +166,7 @@ def _apply_options(context: Context, cut: Cut, paths: list[RangePath], path_of: 
         start = context.column(START_NS)
         cut.keep_between(first_ns, last_ns, start)
         if len(start) and not cut.selected.any():
-            whose = "the first ranks have" if context.workspace.is_part else "the trace has"
+            whose = "the first ranks have" if context.is_part else "the trace has"
             span = f"{whose} it from {start.min() / 1e9:.6f} s to {start.max() / 1e9:.6f} s"
             error = CutError(f"--start and --end leave no GPU activity: {span}", ["start_ns", "end_ns"])
             context.refuse("--start", error)

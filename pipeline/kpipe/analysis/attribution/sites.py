@@ -127,6 +127,10 @@ SELECT activity_id, process, gpu, coalesce(range_call, operator_call) AS operato
     (hash(process, gpu, text, result_size, {_COLUMNS}) >> 1)::BIGINT AS site_id
 FROM named FULL JOIN ranged USING (activity_id) JOIN _activities USING (activity_id)
 """
+_NO_SIGHTINGS = "SELECT 0::BIGINT AS activity_id, 0::BIGINT AS site_id, 0::BIGINT AS operator_call LIMIT 0"
+_DISTINCT_SITES = f"""
+SELECT site_id, process, gpu, text, result_size, {_COLUMNS} FROM {_SIGHTINGS} GROUP BY ALL ORDER BY min(activity_id)
+"""
 _WITH_CONVOLUTIONS = """
 SELECT list((range_id, parent_id, name)) FROM _ranges JOIN _range_tree USING (range_id) WHERE kind = 'operator'
 GROUP BY process HAVING bool_or(contains(name, 'conv') AND contains(name, ', sizes = '))
@@ -190,13 +194,11 @@ def _find_operator_ranges(context: Context) -> None:
 def find_sites(context: Context) -> None:
     """List the distinct sites, and tie the activities to them."""
     _find_operator_ranges(context)
-    context.create_view(_SIGHTINGS, _SIGHTINGS_QUERY)
+    has_none = context.is_empty(OWN_SITES, LOANS, ENCLOSED, _IN_RANGES)
+    context.create_view(_SIGHTINGS, _NO_SIGHTINGS if has_none else _SIGHTINGS_QUERY)
     context.create_table(ACTIVITY_SITES, f"SELECT activity_id, site_id, operator_call FROM {_SIGHTINGS}")
     numbering, sites = _Numbering(), []
-    for site_id, process, gpu, text, result_size, *values in context.tuples(
-        f"SELECT site_id, process, gpu, text, result_size, {_COLUMNS} FROM {_SIGHTINGS}"
-        " GROUP BY ALL ORDER BY min(activity_id)"
-    ):
+    for site_id, process, gpu, text, result_size, *values in [] if has_none else context.tuples(_DISTINCT_SITES):
         known = dict(zip(SITE_COLUMNS, values, strict=True))
         chain = json.loads(known.pop("modules") or "[]")
         site = Site(site_id, process, gpu, result_size=result_size, **known)

@@ -89,7 +89,7 @@ def _log_alone(context: Context, gpu: int, signals: Sequence[Series]) -> GpuEner
     error = np.hypot(constants.SENSOR_GAIN_ERROR + unseen(best) / 2, _EDGE_PERIODS * best.period_ns / (last - first))
     joules = best.integral(first, last)
     whole = total.Total(best, joules, joules * float(error))
-    if joules <= 0 or not total.cross_check(whole, signals, first, last, gpu, context.workspace.findings):
+    if joules <= 0 or not total.cross_check(whole, signals, first, last, gpu, context.findings):
         return row
     return replace(row, energy_j=joules, margin=whole.margin)
 
@@ -204,7 +204,7 @@ class _TracedGpu:
         if not self._signals:
             return None
         picked = self._narrowed_to_cut(picked)
-        whole = total.of_span(self._signals, self._start, self._end, gpu, context.workspace.findings)
+        whole = total.of_span(self._signals, self._start, self._end, gpu, context.findings)
         others = self._other_processes()
         if others:
             context.report("card_shared", gpu=gpu, processes=others)

@@ -138,8 +138,8 @@ def _share_kernel_ids(placed: Sequence[Placed]) -> None:
 )
 def merge_inputs(context: Context) -> None:
     """Make the tables of inputs, GPUs and processes, the macros that look into those, and the views of the counters."""
-    options, findings = context.options, context.workspace.findings
-    inputs = _without_repeats(context, lenders.timeline(context.workspace.inputs))
+    options, findings = context.options, context.findings
+    inputs = _without_repeats(context, lenders.timeline(context.inputs))
     for facts in inputs:
         findings.extend(facts.findings)
 

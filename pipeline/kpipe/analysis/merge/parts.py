@@ -68,8 +68,8 @@ def _own_gpus(own: Sequence[Placement], everything: Sequence[Placement], gpus: S
 @node("dividing the job", reads=[PLACEMENTS, PROCESSES, GPUS], makes=[PARTS])
 def divide_job(context: Context) -> None:
     """List the parts."""
-    inputs, lending = placed_inputs(context), lenders.other_runs(context.workspace.inputs)
-    beside = [*lenders.companions(context.workspace.inputs), *lenders.logs(context.workspace.inputs)]
+    inputs, lending = placed_inputs(context), lenders.other_runs(context.inputs)
+    beside = [*lenders.companions(context.inputs), *lenders.logs(context.inputs)]
     logs = [placement for placement, facts in inputs if facts.kind in ("power", "replay")]
     parts = []
     for run in _runs_of_traces([(placement, facts) for placement, facts in inputs if placement.is_trace]):

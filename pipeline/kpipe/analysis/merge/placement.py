@@ -36,7 +36,7 @@ Placed = tuple[Placement, Facts]
 
 def placed_inputs(context: Context) -> list[Placed]:
     """Return the inputs that are at hand, in order. In a part of a job, those are only the part's."""
-    at_hand = {facts.folder.name: facts for facts in context.workspace.inputs}
+    at_hand = {facts.folder.name: facts for facts in context.inputs}
     return [(each, at_hand[each.facts]) for each in context.read(PLACEMENTS) if each.facts in at_hand]
 
 
@@ -77,4 +77,4 @@ def create_view(context: Context, table: str, inputs: Sequence[Placed]) -> None:
         if rows := facts.count(table):
             selects.append(select(placement, facts, table, rows_before))
             rows_before += rows
-    context.create_view(f"_{table}", " UNION ALL ".join(selects) or select(Placement(), None, table))
+    context.create_view(f"_{table}", " UNION ALL ".join(selects) or select(Placement(), None, table), selects)

@@ -53,7 +53,7 @@ def _launches_in_hooks_step(context: Context, process: RunProcess, first_ns: int
             f"SELECT call_ns FROM _activities WHERE process = {process.process} AND call_ns > 0 ORDER BY 1"
         )
         return float(np.median(np.diff(np.searchsorted(calls, marks))))
-    for facts, figures in _figures(lenders.other_runs(context.workspace.inputs), "recorded_steps", process.rank):
+    for facts, figures in _figures(lenders.other_runs(context.inputs), "recorded_steps", process.rank):
         if figures["recorded_steps"]:
             return facts.count("activities") / figures["recorded_steps"]
     return None
@@ -61,7 +61,7 @@ def _launches_in_hooks_step(context: Context, process: RunProcess, first_ns: int
 
 def _peak(context: Context, process: RunProcess) -> tuple[int | None, bool]:
     """Return the peak, and whether it is that of the whole program. Only the log of the real run can know that."""
-    inputs = context.workspace.inputs
+    inputs = context.inputs
     own = [facts for facts in lenders.logs(inputs) if lenders.is_of_process(facts, process.pid, process.host)]
     for _, figures in _figures(own or lenders.other_runs(inputs), "peak_memory_bytes", process.rank):
         return int(figures["peak_memory_bytes"]), bool(figures.get("peak_is_final"))
@@ -71,7 +71,7 @@ def _peak(context: Context, process: RunProcess) -> tuple[int | None, bool]:
 @node("measured steps", reads=[PROCESSES, "_steps", "_marks", "_activities"], makes=[MEASURED], in_parts=True)
 def accept_measurements(context: Context) -> None:
     """Compare the steps that were timed with those of the trace."""
-    inputs, rows = context.workspace.inputs, []
+    inputs, rows = context.inputs, []
     sources = [*lenders.logs(inputs), *lenders.other_runs(inputs)]
     for number, activities, busy_ns, traced_ns, first_ns, last_ns in context.tuples(_STEADY_STEPS) if sources else ():
         process = context.read(PROCESSES)[number]
