@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it is called, so that the others start quickly."""
 
+import gc
 import io
 import os
 import sys
@@ -78,6 +79,7 @@ def main() -> None:
         try:
             app(prog_name="kpipe")
         finally:
+            gc.freeze()  # the process is about to end, and Python would search all its objects for garbage first
             sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit

@@ -13,6 +13,8 @@ B = TypeVar("B")
 
 # With more activities than this, their arrays wait on disk and the stages of the analysis take turns.
 MOST_IN_MEMORY = 2_000_000
+# Up to this many rows, a table in DuckDB is quicker than a Parquet file, which each query must open and decode.
+MOST_TO_COPY = 100_000
 _LEAST_FOR_QUERIES_MB, _QUERY_BYTES_PER_ACTIVITY = 1200, 100
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _WORTH_RELEASING_KB = 1_000_000  # below this peak, fetching the pages again costs more than keeping them

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from graphlib import CycleError, TopologicalSorter
 
 from kpipe.core import database, memory
 from kpipe.core.progress import Reporter, silent
 from kpipe.engine.context import Context, GraphError, Workspace
-from kpipe.engine.declarations import Column, Node, Resource, Table, name_of
+from kpipe.engine.declarations import Column, Node, Resource, name_of
 
 _NODES_AT_ONCE = 3  # DuckDB has threads of its own, so more gain nothing
 
@@ -70,17 +71,14 @@ def _chain_lengths(waits_for: Dependencies) -> dict[str, int]:
     return lengths
 
 
-def _run_node(node: Node, workspace: Workspace, on_start: Reporter) -> None:
-    """Run one node, check that it made its columns and tables, and note the seconds that it took."""
+def _run_node(node: Node, workspace: Workspace, connection: database.Connection, on_start: Reporter) -> None:
+    """Run one node, check that it made its columns, and note the seconds that it took."""
     on_start(node.name)
     began = time.perf_counter()
-    with database.cursor(workspace.connection) as connection:
-        node.run(Context(workspace, node, connection))
-        for resource in node.makes:
-            if isinstance(resource, Column) and not workspace.columns.has(resource):
-                raise GraphError(f"the node {node.name!r} did not make its column {resource.name}")
-            if isinstance(resource, Table):
-                connection.table(resource.name)  # raises if it is not there
+    node.run(Context(workspace, node, connection))
+    for resource in node.makes:
+        if isinstance(resource, Column) and not workspace.columns.has(resource):
+            raise GraphError(f"the node {node.name!r} did not make its column {resource.name}")
     if workspace.columns.is_tight:
         memory.release()
     workspace.seconds[node.name] = time.perf_counter() - began
@@ -98,13 +96,16 @@ def run(nodes: Sequence[Node], workspace: Workspace, on_start: Reporter = silent
     sorter.prepare()
     at_once = 1 if workspace.columns.is_tight else _NODES_AT_ONCE
     ready: list[str] = []
-    running: dict[Future[None], str] = {}
-    with ThreadPoolExecutor(at_once) as pool:
+    running: dict[Future[None], tuple[str, database.Connection]] = {}
+    with ExitStack() as cursors, ThreadPoolExecutor(at_once) as pool:
+        free = [cursors.enter_context(database.cursor(workspace.connection)) for _ in range(at_once)]
         while sorter.is_active():
             ready = sorted([*sorter.get_ready(), *ready], key=chain_lengths.__getitem__)
-            while ready and len(running) < at_once:
-                name = ready.pop()
-                running[pool.submit(_run_node, by_name[name], workspace, on_start)] = name
+            while ready and free:
+                name, connection = ready.pop(), free.pop()
+                running[pool.submit(_run_node, by_name[name], workspace, connection, on_start)] = name, connection
             for finished in wait(running, return_when=FIRST_COMPLETED).done:
                 finished.result()
-                sorter.done(running.pop(finished))
+                name, connection = running.pop(finished)
+                sorter.done(name)
+                free.append(connection)

@@ -1,11 +1,11 @@
 """Hands the activities over to SQL, together with every column that the nodes made.
 
-They go through Parquet files, since a table of DuckDB's takes three times as long to fill and stays in memory. A
-column with a single value, such as the GPU in most traces, becomes a literal, which queries then fold away.
+Where they are many they go through Parquet files, since a table of DuckDB's takes three times as long to fill and
+stays in memory. A column with a single value, such as the GPU in most traces, then becomes a literal.
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import IntEnum
 from functools import partial
@@ -82,7 +82,19 @@ def _write_file(path: Path, batch: pa.RecordBatch, filtered_by: Sequence[str]) -
         writer.write(pa.record_batch(batch.columns, schema=schema))
 
 
+def _select_list(columns: Sequence[Column], literals: Mapping[Column, str | None]) -> str:
+    select_list = ["activity_id", *(field.name for field in fact_fields())]
+    for column in columns:
+        value = literals.get(column) or column.name
+        select_list.append(f"{_by_name(value, column.members) if column.members else value} AS {column.name}")
+    return ", ".join(select_list)
+
+
 def _hand_over(columns: Sequence[Column], context: Context) -> None:
+    if context.activity_count <= memory.MOST_TO_COPY:
+        rows = context.connection.from_arrow(pa.Table.from_batches(_batches(context, columns)))
+        rows.project(_select_list(columns, {})).create(VIEW)
+        return
     scratch = context.scratch
     literals = {column: _literal(context, column) for column in columns}
     varying = [column for column in columns if literals[column] is None]
@@ -98,12 +110,8 @@ def _hand_over(columns: Sequence[Column], context: Context) -> None:
             future.result()
     context.all_columns().clear()
     memory.release()
-
-    select_list = ["activity_id", *(field.name for field in fact_fields())]
-    for column in columns:
-        value = literals[column] or column.name
-        select_list.append(f"{_by_name(value, column.members) if column.members else value} AS {column.name}")
-    context.create_view(VIEW, f"SELECT {', '.join(select_list)} FROM {database.parquet(scratch / 'events*.parquet')}")
+    files = database.parquet(scratch / "events*.parquet")
+    context.create_view(VIEW, f"SELECT {_select_list(columns, literals)} FROM {files}")
 
 
 def node_for(nodes: Sequence[Node]) -> Node:

@@ -33,7 +33,7 @@ def add_nested_totals(context: Context) -> None:
     """Make `_instance_totals`, which has a row for each kept range and GPU."""
     totals = "_own_totals"
     context.create_table("_jumps", _PARENTS)
-    while context.value("SELECT count(*) FROM _jumps"):
+    while not context.is_empty("_jumps"):
         context.create_table("_nested_totals", _HAND_UP.format(totals=totals))
         context.create_table("_jumps", _TWICE_AS_FAR)
         totals = "_nested_totals"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kpipe.analysis.merge.stored_facts import relation
+from kpipe.core import memory
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table
 from kpipe.facts.model import Facts
@@ -71,10 +72,11 @@ def select(placement: Placement, facts: Facts | None, table: str, first_id: int 
 
 
 def create_view(context: Context, table: str, inputs: Sequence[Placed]) -> None:
-    """Make a view of a fact table over these inputs, with an underscore before its name. Nothing is copied."""
+    """Open a fact table of these inputs, with an underscore before its name. A large one is left in its files."""
     selects, rows_before = [], 0
     for placement, facts in inputs:
         if rows := facts.count(table):
             selects.append(select(placement, facts, table, rows_before))
             rows_before += rows
-    context.create_view(f"_{table}", " UNION ALL ".join(selects) or select(Placement(), None, table), selects)
+    query = " UNION ALL ".join(selects) or select(Placement(), None, table)
+    (context.create_table if rows_before <= memory.MOST_TO_COPY else context.create_view)(f"_{table}", query)
