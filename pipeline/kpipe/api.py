@@ -13,16 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from kpipe.analysis.compare.result import Comparison
+from kpipe.analysis.keywords import AnalysisKeywords
 from kpipe.analysis.prediction.result import Prediction
+from kpipe.capturing.keywords import CaptureKeywords
 from kpipe.core import progress
 from kpipe.core.errors import KpipeError
-from kpipe.core.options import (
-    DEFAULT_COVER,
-    AnalysisArguments,
-    Calibration,
-    CaptureArguments,
-    as_list,
-)
+from kpipe.core.keywords import as_list, takes
+from kpipe.core.options import Calibration
 from kpipe.core.paths import StrPath
 from kpipe.core.systems import check_can_record
 from kpipe.diagnosis.results import Checkup
@@ -40,34 +37,8 @@ def open(path: StrPath) -> Run:
     return Run(path)
 
 
-def analyze(
-    *inputs: StrPath | Iterable[StrPath],
-    output: StrPath | None = None,
-    ranges: str | Sequence[str] | None = None,
-    start: float | str | None = None,
-    end: float | str | None = None,
-    gpus: str | int | Sequence[str | int] | None = None,
-    uncut: bool = False,
-    dtype: object = None,
-    causal: bool | None = None,
-    step: str | None = None,
-    items: float | None = None,
-    price_per_gpu_hour: float | None = None,
-    price_per_kwh: float | None = None,
-    peaks: StrPath | None = None,
-    categories: StrPath | None = None,
-    formulas: StrPath | None = None,
-    power_offset: float | None = None,
-    power_interval: float | None = None,
-    power_gpus: int | None = None,
-    power_columns: str | None = None,
-    number_format: str | None = None,
-    report: bool = True,
-    jobs: int | None = None,
-    memory_limit: str | None = None,
-    scheduler: str | None = None,
-    show: bool = False,
-) -> Run:
+@takes(AnalysisKeywords)
+def analyze(*inputs: StrPath | Iterable[StrPath], show: bool = False, **options: "Unpack[AnalysisKeywords]") -> Run:
     """Analyse any mix of traces, counter reports and power logs, or a run folder again.
 
     The arguments are the options of `kpipe analyze`. A run keeps its options, and those given here replace them.
@@ -76,20 +47,12 @@ def analyze(
     from kpipe.analysis import arguments, build, run_inputs
 
     paths = [Path(path) for each in inputs for path in ([each] if isinstance(each, str | os.PathLike) else each)]
-    given = AnalysisArguments(
-        ranges=ranges, start=start, end=end, gpus=gpus, dtype=dtype, causal=causal, peaks=peaks, categories=categories,
-        power_offset=power_offset, power_interval=power_interval, power_gpus=power_gpus, number_format=number_format,
-        step=step, items=items, formulas=formulas, price_per_gpu_hour=price_per_gpu_hour, price_per_kwh=price_per_kwh,
-        power_columns=power_columns,
-    )  # fmt: skip
-    changes = arguments.option_changes(given)
-    if uncut:
-        changes = arguments.UNCUT | changes
+    changes = (arguments.UNCUT if options["uncut"] else {}) | arguments.option_changes(options, AnalysisKeywords)
     with ExitStack() as status:
         on_stage = status.enter_context(progress.status())
 
         def present(run: Run) -> None:
-            if report:
+            if options["report"]:
                 from kpipe.reporting import files
 
                 on_stage("writing the page")
@@ -100,8 +63,10 @@ def analyze(
 
                 screen.show(run)
 
-        resources = run_inputs.Resources(jobs, memory_limit, scheduler, on_stage, on_built=present)
-        return build.analyze_files(paths, Path(output) if output else None, changes, resources)
+        resources = run_inputs.Resources(
+            options["jobs"], options["memory_limit"], options["scheduler"], on_stage, on_built=present
+        )
+        return build.analyze_files(paths, Path(options["output"]) if options["output"] else None, changes, resources)
 
 
 def demo(*, output: StrPath | None = None, report: bool = True) -> Run:
@@ -112,55 +77,12 @@ def demo(*, output: StrPath | None = None, report: bool = True) -> Run:
 
 
 @overload
-def capture(command: Command, *, power_limits: Sequence[float], **options: "Unpack[CaptureArguments]") -> list[Run]: ...
+def capture(command: Command, *, power_limits: Sequence[float], **options: "Unpack[CaptureKeywords]") -> list[Run]: ...
 @overload
-def capture(command: Command, *, power_limits: None = None, **options: "Unpack[CaptureArguments]") -> Run: ...
+def capture(command: Command, *, power_limits: None = None, **options: "Unpack[CaptureKeywords]") -> Run: ...
+@takes(CaptureKeywords)
 def capture(
-    command: Command,
-    *,
-    output: StrPath | None = None,
-    kernels: str | Sequence[str] | None = None,
-    ranges: str | Sequence[str] | None = None,
-    start: float | str | None = None,
-    end: float | str | None = None,
-    gpus: str | int | Sequence[str | int] | None = None,
-    counters: bool | None = None,
-    operators: bool | None = None,
-    replay: bool | None = None,
-    power: bool = True,
-    require: str | Sequence[str] | None = None,
-    cover: float = DEFAULT_COVER,
-    counter_budget: float | str | None = None,
-    shapes: bool = False,
-    dtype: object = None,
-    causal: bool | None = None,
-    step: str | None = None,
-    items: float | None = None,
-    price_per_gpu_hour: float | None = None,
-    price_per_kwh: float | None = None,
-    peaks: StrPath | None = None,
-    categories: StrPath | None = None,
-    formulas: StrPath | None = None,
-    power_offset: float | None = None,
-    power_interval: float | None = None,
-    power_gpus: int | None = None,
-    power_columns: str | None = None,
-    number_format: str | None = None,
-    build: str | None = None,
-    capture_range: str | None = None,
-    delay: float | str | None = None,
-    duration: float | str | None = None,
-    timeout: float | str | None = None,
-    nsys_args: Sequence[str] | None = None,
-    ncu_args: Sequence[str] | None = None,
-    on: str | None = None,
-    send: StrPath | Sequence[StrPath] | None = None,
-    in_place: bool = False,
-    stop: bool = False,
-    whole: bool = False,
-    keep_report: bool = False,
-    power_limits: Sequence[float] | None = None,
-    report: bool = True,
+    command: Command, *, power_limits: Sequence[float] | None = None, **options: "Unpack[CaptureKeywords]"
 ) -> Run | list[Run]:
     """Run a command once under nsys with power sampling, and analyse it. Any later pass runs in a sandbox.
 
@@ -169,21 +91,11 @@ def capture(
     with its status in `run.manifest["exit_status"]`. A signal takes effect once what was recorded is saved.
     The call returns when the workload has ended, so for a long job give `stop=True`.
     """
-    given = CaptureArguments(
-        output=output, kernels=kernels, ranges=ranges, start=start, end=end, gpus=gpus, counters=counters, power=power,
-        require=require, cover=cover, counter_budget=counter_budget, shapes=shapes, dtype=dtype, causal=causal,
-        peaks=peaks, categories=categories, power_offset=power_offset, power_interval=power_interval,
-        power_gpus=power_gpus, number_format=number_format, build=build, capture_range=capture_range, delay=delay,
-        duration=duration, timeout=timeout, nsys_args=nsys_args, ncu_args=ncu_args, on=on, report=report,
-        step=step, items=items, formulas=formulas, operators=operators, replay=replay,
-        price_per_gpu_hour=price_per_gpu_hour, price_per_kwh=price_per_kwh, power_columns=power_columns,
-        send=send, in_place=in_place, stop=stop, whole=whole, keep_report=keep_report,
-    )  # fmt: skip
-    check_can_record(on)
+    check_can_record(options["on"])
     from kpipe.capturing import arguments, session
 
     runs = []
-    for result in session.captures(arguments.settings(command, power_limits, given)):
+    for result in session.captures(arguments.settings(command, power_limits, options)):
         if result.signal:
             signal.raise_signal(result.signal)
         runs.append(result.run or Run(result.path))

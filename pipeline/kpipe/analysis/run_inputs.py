@@ -40,6 +40,7 @@ _TRACES = (
     "*.qdrep",
     "plugins/profile/*/*.trace.json.gz",
 )  # the last is where JAX writes
+_THREADS = 4  # reading mostly waits for nsys, ncu and SQLite
 _MOST_IN_THREADS = 16  # more inputs than this are worth the second that it takes to start processes
 
 
@@ -127,7 +128,11 @@ def read(
 ) -> list[InputEntry]:
     """Read the files. One that cannot be read is an error, or only a finding if `lenient` or among many traces."""
     jobs = resources.jobs or workers.default_jobs()
-    here = workers.Processes(jobs) if jobs > 1 and len(tasks) > _MOST_IN_THREADS else workers.Threads(jobs)
+    here = (
+        workers.Processes(jobs)
+        if jobs > 1 and len(tasks) > _MOST_IN_THREADS
+        else workers.Threads(resources.jobs or _THREADS)
+    )
     if cluster:
         tasks = [replace(task, path=task.path.absolute()) for task in tasks]
     results: list[InputEntry | KpipeError] = []

@@ -16,32 +16,32 @@ class Settings:
     """The options of one capture, checked and in base units. Of a part that may be None, kpipe decides."""
 
     command: list[str]
-    output: str | None
-    on: str | None
-    send: list[str]
-    report: bool
+    analysis: StoredOptions
+    bounds: nsys.Bounds
+    power_limits: list[float]  # of the whole sweep
     with_counters: bool | None
     with_operators: bool
     may_name_again: bool  # whether a second start may record the names that the real run could not
     with_replay: bool | None
     with_power: bool
-    require: list[str]
-    gpus: list[str]
-    kernels: list[str]
+    report: bool
     cover: float
-    counter_budget_s: float | None
-    bounds: nsys.Bounds
     shapes: bool
-    build: str | None
-    timeout_s: float | None
     in_place: bool
     stop: bool
     whole: bool
     keep_report: bool
-    nsys_args: list[str]
-    ncu_args: list[str]
-    analysis: StoredOptions
-    power_limits: list[float]  # of the whole sweep
+    output: str | None = None
+    on: str | None = None
+    build: str | None = None
+    counter_budget_s: float | None = None
+    timeout_s: float | None = None
+    send: list[str] = field(default_factory=list)
+    require: list[str] = field(default_factory=list)
+    gpus: list[str] = field(default_factory=list)
+    kernels: list[str] = field(default_factory=list)
+    nsys_args: list[str] = field(default_factory=list)
+    ncu_args: list[str] = field(default_factory=list)
     power_limit_w: float | None = None  # of this run
 
     @classmethod
@@ -94,7 +94,7 @@ class PassResult:
     findings: list[FindingEntry] = field(default_factory=list)
     passes: list[PassEntry] = field(default_factory=list)
     tools: dict[str, str] = field(default_factory=dict)
-    options: StoredOptions = field(default_factory=lambda: StoredOptions())
+    options: StoredOptions = field(default_factory=dict)
     exit_status: int = 0
     hints: dict[str, Any] = field(default_factory=dict)
     is_possible: bool = True  # of a pass that was checked

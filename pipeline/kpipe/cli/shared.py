@@ -1,11 +1,16 @@
 """Arguments and options that several commands take."""
 
+import inspect
 import sys
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 from typer import Argument, Option
+
+from kpipe.capturing.keywords import GPUS_HELP
+from kpipe.core.keywords import F, Keyword, declared
 
 
 class Format(StrEnum):
@@ -29,39 +34,41 @@ ResultFormat = Annotated[Format, Option("--format", help="How to print the rows.
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="RUN", help="The run folder; by default reports/NAME.")
 ]
-Ranges = Annotated[
-    list[str] | None,
-    Option("--range", metavar="NAME", help="Keep only this NVTX range: a name, domain:name or a path. Repeatable."),
-]
-Start = Annotated[
-    str | None, Option(metavar="TIME", help="Keep only work that starts from then: seconds, or like 250ms.")
-]
-End = Annotated[str | None, Option(metavar="TIME", help="Keep only work that starts before then.")]
-Step = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The range that is one step, or a kernel that each launches once; by default found."),
-]
-Items = Annotated[
-    float | None, Option(metavar="N", help="Tokens, images or the like in one step, for rates and joules an item.")
-]
-PricePerGpuHour = Annotated[float | None, Option(metavar="PRICE", help="What an hour of one GPU costs you.")]
-PricePerKwh = Annotated[float | None, Option(metavar="PRICE", help="What a kilowatt-hour costs you.")]
-Dtype = Annotated[
-    str | None, Option(metavar="TYPE", help="Element type of declared work, where a kernel's name has none.")
-]
-Causal = Annotated[bool | None, Option("--causal/--no-causal", help="Count attention's shapes as causally masked.")]
-Peaks = Annotated[Path | None, Option(metavar="FILE", help="TOML or JSON of peaks that replace the GPU's.")]
-Formulas = Annotated[Path | None, Option(metavar="FILE", help="TOML of the FLOPs and bytes of your own operators.")]
-Categories = Annotated[Path | None, Option(metavar="FILE", help="TOML of kernel categories, tried before kpipe's.")]
 Report = Annotated[bool, Option("--report/--no-report", help="Write RUN/report.html.")]
-Gpus = Annotated[
-    str | None,
-    Option(metavar="LIST", help="GPUs by nvidia-smi's index or UUID, with commas; by default those that CUDA sees."),
-]
+Gpus = Annotated[str | None, Option(metavar="LIST", help=GPUS_HELP)]
 PowerLimits = Annotated[
     list[str] | None,
     Option(metavar="WATTS...", help="Run at each of these power limits, then restore the GPU's. It takes root."),
 ]
+
+
+def _parameter(name: str, kind: Any, keyword: Keyword) -> inspect.Parameter:
+    """Make typer's form of an option. All but switches and numbers arrive as text."""
+    flag = keyword.flag_of(name)
+    if not keyword.metavar and keyword.default is not False:
+        flag += f"/--no-{flag[2:]}"
+    if keyword.repeats:
+        kind = list[str] | None
+    elif keyword.metavar and kind not in (float, float | None, int | None):
+        kind = str | None
+    described = keyword.help + " Repeatable." * keyword.repeats
+    option = Option(flag, *filter(None, [keyword.short]), metavar=keyword.metavar, help=described)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=keyword.default, annotation=Annotated[kind, option]
+    )
+
+
+def with_options(keywords: type, leaving_out: Collection[str] = ()) -> Callable[[F], F]:
+    """Give a command these options, which it receives as `**options`."""
+
+    def decorate(command: F) -> F:
+        added = [_parameter(name, *each) for name, each in declared(keywords).items() if name not in leaving_out]
+        parameters = [*list(inspect.signature(command).parameters.values())[:-1], *added]
+        cast(Any, command).__signature__ = inspect.Signature(parameters)
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate
 
 
 def read_file_or_stdin(path: Path) -> bytes:

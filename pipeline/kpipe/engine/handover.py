@@ -1,11 +1,11 @@
 """Hands the activities over to SQL, together with every column that the nodes made.
 
-Where they are many they go through Parquet files, since a table of DuckDB's takes three times as long to fill and
-stays in memory. A column with a single value, such as the GPU in most traces, then becomes a literal.
+DuckDB reads the arrays where they lie. Where memory is tight they go through Parquet files instead. A column with a
+single value, such as the GPU in most traces, becomes a literal, which queries then fold away.
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import IntEnum
 from functools import partial
@@ -20,7 +20,7 @@ from kpipe.engine.context import Context, to_arrow
 from kpipe.engine.declarations import ACTIVITIES, Column, Node
 from kpipe.facts.schema import TABLES, ActivityKind, Field
 
-VIEW = "_analysed_activities"
+VIEW, _ARRAYS = "_analysed_activities", "_activity_arrays"
 
 GPU = Column("gpu", np.int32, "The GPU, as the run numbers them.", sql="gpu")
 PROCESS = Column("process", np.int32, "The process, as the run numbers them.", sql="process")
@@ -82,40 +82,43 @@ def _write_file(path: Path, batch: pa.RecordBatch, filtered_by: Sequence[str]) -
         writer.write(pa.record_batch(batch.columns, schema=schema))
 
 
-def _select_list(columns: Sequence[Column], literals: Mapping[Column, str | None]) -> str:
-    select_list = ["activity_id", *(field.name for field in fact_fields())]
-    for column in columns:
-        value = literals.get(column) or column.name
-        select_list.append(f"{_by_name(value, column.members) if column.members else value} AS {column.name}")
-    return ", ".join(select_list)
-
-
-def _hand_over(columns: Sequence[Column], context: Context) -> None:
-    if context.activity_count <= memory.MOST_TO_COPY:
-        rows = context.connection.from_arrow(pa.Table.from_batches(_batches(context, columns)))
-        rows.project(_select_list(columns, {})).create(VIEW)
-        return
-    scratch = context.scratch
-    literals = {column: _literal(context, column) for column in columns}
-    varying = [column for column in columns if literals[column] is None]
+def _write_files(context: Context, columns: Sequence[Column]) -> None:
     # Queries filter by flags and by whether an id is NULL. Statistics let them skip the files that have no such row.
-    filtered_by = [column.name for column in varying if column.dtype is np.bool_]
+    filtered_by = [column.name for column in columns if column.dtype is np.bool_]
     with ThreadPoolExecutor(_WRITER_THREADS) as pool:
         writing: deque[Future[None]] = deque()
-        for number, batch in enumerate(_batches(context, varying)):
-            writing.append(pool.submit(_write_file, scratch / f"events{number:06}.parquet", batch, filtered_by))
+        for number, batch in enumerate(_batches(context, columns)):
+            path = context.scratch / f"events{number:06}.parquet"
+            writing.append(pool.submit(_write_file, path, batch, filtered_by))
             if len(writing) > _WRITER_THREADS:
                 writing.popleft().result()
         for future in writing:
             future.result()
+
+
+def _hand_over(columns: Sequence[Column], context: Context) -> None:
+    literals = {column: _literal(context, column) for column in columns}
+    varying, source = [column for column in columns if literals[column] is None], _ARRAYS
+    if context.all_columns().is_tight:
+        _write_files(context, varying)
+        source = database.parquet(context.scratch / "events*.parquet")
+    else:
+        context.connection.from_arrow(pa.Table.from_batches(_batches(context, varying))).create_view(_ARRAYS)
     context.all_columns().clear()
     memory.release()
-    files = database.parquet(scratch / "events*.parquet")
-    context.create_view(VIEW, f"SELECT {_select_list(columns, literals)} FROM {files}")
+
+    select_list = ["activity_id", *(field.name for field in fact_fields())]
+    for column in columns:
+        value = literals[column] or column.name
+        select_list.append(f"{_by_name(value, column.members) if column.members else value} AS {column.name}")
+    create = context.create_table if context.activity_count <= memory.MOST_TO_COPY else context.create_view
+    create(VIEW, f"SELECT {', '.join(select_list)} FROM {source}")
 
 
 def node_for(nodes: Sequence[Node]) -> Node:
     """Return the node that hands over the columns of these nodes. It frees the arrays, so it waits for all readers."""
     columns = made_columns(nodes)
     readers = [node.name for node in nodes if any(isinstance(each, Column) for each in node.reads)]
-    return Node("handing over to SQL", partial(_hand_over, columns), [ACTIVITIES, *columns], [VIEW], after=readers)
+    return Node(
+        "handing over to SQL", partial(_hand_over, columns), [ACTIVITIES, *columns], [VIEW, _ARRAYS], after=readers
+    )
