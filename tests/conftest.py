@@ -1,3 +1,4 @@
+import compileall
 import functools
 import os
 
@@ -9,11 +10,16 @@ from kpipe.core import credentials
 from kpipe.core.errors import KpipeError
 from kpipe.engine import context
 from kpipe.gpu import driver
-from support import FIXTURES, analyze
+from support import FIXTURES, ROOT, analyze
 
 context.CHECKS_QUERIES = True
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile all of kpipe again."""
+    compileall.compile_dir(ROOT / "pipeline", quiet=2)
 
 
 def pytest_collection_modifyitems(items):

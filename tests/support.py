@@ -1,17 +1,20 @@
 """What many tests share: running kpipe, reading a run, and the reasons to skip."""
 
 import importlib.util
+import io
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
 
 import kpipe
+import kpipe.cli
 from kpipe.core import database
 from kpipe.launchers import sandbox, tools
 from kpipe.store.query import querying
@@ -24,6 +27,7 @@ STORED = FIXTURES / "stored"
 REFERENCE = Path(os.environ.get("KPIPE_TEST_REFERENCE", ROOT.parent / "shared"))
 RECORDINGS, PUBLIC = REFERENCE / "recordings", REFERENCE / "public"
 KPIPE = [sys.executable, "-m", "kpipe"]
+_ONLY_READ = {"analyze", "demo", "diff", "export", "report", "show", "sql", "tables", "whatif"}
 
 
 def needs(present, what):
@@ -51,12 +55,28 @@ WITHOUT_NAMESPACES = ["unshare", "--user", "--map-root-user", "sh", "-ec", _FORB
 needs_reference = pytest.mark.skipif(not RECORDINGS.exists(), reason="the reference recordings are not here")
 
 
-def cli(*arguments, status=0, env=None, **options):
-    """Run kpipe as a user would. No command may end in a traceback."""
-    options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
-    result = subprocess.run(
-        [*KPIPE, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), **options
+def _in_this_process(arguments):
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", "replace", write_through=True) for _ in range(2))
+    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
+        kpipe.cli.run(arguments)
+    return subprocess.CompletedProcess(
+        arguments, ended.value.code, *(each.buffer.getvalue().decode() for each in (out, err))
     )
+
+
+def cli(*arguments, status=0, env=None, **options):
+    """Run kpipe as a user would. No command may end in a traceback.
+
+    A process takes a second to start, so a command gets one only if it records or needs other surroundings.
+    """
+    arguments = list(map(str, arguments))
+    if arguments and arguments[0] in _ONLY_READ and not env and not options:
+        result = _in_this_process(arguments)
+    else:
+        options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
+        result = subprocess.run(
+            [*KPIPE, *arguments], capture_output=True, text=True, env=os.environ | (env or {}), **options
+        )
     assert "Traceback" not in result.stderr, result.stderr
     assert status is None or result.returncode == status, result.stdout + result.stderr
     return result

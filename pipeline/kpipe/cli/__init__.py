@@ -71,15 +71,12 @@ def _root(
             say(f"warning: {message}")
 
 
-def main() -> None:
-    """Run the command. An expected error becomes one message and the exit status 1."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+def run(arguments: list[str]) -> None:
+    """Run a command, and exit. An expected error becomes one message and the exit status 1."""
     try:
         try:
-            app(prog_name="kpipe")
+            app(arguments, prog_name="kpipe")
         finally:
-            gc.freeze()  # the process is about to end, and Python would search all its objects for garbage first
             sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit
@@ -87,3 +84,13 @@ def main() -> None:
     except (KpipeError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)
+
+
+def main() -> None:
+    """Run the process's own command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()  # the process is about to end, and Python would search all its objects for garbage first
