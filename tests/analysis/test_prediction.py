@@ -76,9 +76,10 @@ def test_only_the_longer_of_two_streams_matters(analysed):
 
 
 def test_a_module_can_be_made_faster(analysed):
-    """NewGELUActivation takes 17.1 ms of a step, and the GPU is the limit."""
+    """In PyTorch's trace of two steps, NewGELUActivation has these ns forward and backward. The GPU is the limit."""
+    module_ns = (14_092_792 + 20_119_989) / 2
     found = kpipe.whatif(analysed("gpt2.sqlite.gz", "gpt2.pt.trace.json.gz"), speedups={"NewGELUActivation": 2})
-    assert found.before_ns - found.after_ns == pytest.approx(17.1e6 / 2, rel=0.03)
+    assert found.before_ns - found.after_ns == pytest.approx(module_ns / 2, rel=0.03)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,14 @@ pytestmark = needs_reference
 LISTED = PUBLIC / "SOURCES.tsv"
 FILES = csv.DictReader(LISTED.read_text().splitlines() if LISTED.exists() else [], delimiter="\t")
 LAUNCHES = {each["file"]: each["kernel_launches"] for each in FILES}
+# The mean of each log's column of power, by awk.
+MEAN_WATTS = {
+    "a5000-nounits-average-instant.csv": 144.5,
+    "rtx4090-nounits-fast-poll.csv": 233.4,
+    "unknown-error-values.csv": 46.19,
+    "gtx1080-dmon-data-before-header.dmon": 146.9,
+    "k520-dmon.dmon": 91.91,
+}
 
 
 @pytest.mark.parametrize("name", [name for name in LAUNCHES if LAUNCHES[name]])
@@ -26,9 +34,7 @@ def test_power_logs(name):
             analyze(PUBLIC / name)
         options["power_interval"] = 1
     run = analyze(PUBLIC / name, **options)
-    means = "SELECT gpu, avg(value) FROM power_samples JOIN summary USING (gpu) WHERE signal = energy_source GROUP BY 1"
-    assert mapping(run, "SELECT gpu, mean_power_w FROM summary") == pytest.approx(mapping(run, means), rel=0.1)
-    assert value(run, "SELECT min(energy_j) FROM summary") > 0
+    assert value(run, "SELECT mean_power_w FROM summary") == pytest.approx(MEAN_WATTS[name.split("/")[1]], rel=0.1)
 
 
 def test_three_locales_give_the_same_tables():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from kpipe.core.errors import KpipeError
 from kpipe.version import VERSION
@@ -24,13 +24,6 @@ _DEFAULT_JOBS = 4
 
 class Lost:
     """The result of a task whose worker died each time that it was tried."""
-
-
-class Workers(Protocol):
-    """Somewhere to run tasks."""
-
-    def map(self, function: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R | Lost]:
-        """Yield the tasks' results in their order."""
 
 
 def default_jobs() -> int:

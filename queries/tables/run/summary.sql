@@ -36,7 +36,7 @@ CREATE TABLE summary (
     step_busy_energy_j DOUBLE, -- The part of that which the GPU drew while it worked.
     plain_step_ns DOUBLE,    -- A step's time with no profiler.
     plain_step_energy_j DOUBLE, -- Its energy with no profiler.
-    plain_step_method VARCHAR,  -- measured (in a run with no profiler) or corrected (by replaying the trace without the cost of tracing).
+    plain_step_method VARCHAR,  -- measured (in a run with no profiler) or corrected (by simulating the trace without the cost of tracing).
     step_flops DOUBLE,       -- FLOPs of a step's matrix products, convolutions and attention, or as declared. NULL unless known for 90% of their time.
     mfu DOUBLE,              -- Model FLOPs utilisation: the time that those need at the peak of their pipes, over the plain step.
     step_dram_bytes DOUBLE,  -- A step's DRAM traffic. NULL unless known for 90% of the kernel time.

@@ -14,7 +14,7 @@ CREATE TABLE fixes (
     saved_low_ns DOUBLE,  -- Low end of that saving's interval.
     saved_high_ns DOUBLE, -- High end.
     saved_j DOUBLE,       -- The GPU's energy that it saves.
-    method VARCHAR,       -- replay, or assumed_rate where the replay also assumes how fast a kernel or a copy will be.
+    method VARCHAR,       -- replay for the simulation of the step alone, or assumed_rate where that also assumes how fast a kernel or a copy will be.
     after_ns DOUBLE,      -- The step's time afterwards.
     next_limit VARCHAR,   -- What then takes most of the step: kernel, transfer, launch, host or loader.
     model_location VARCHAR -- As in `launches`.

@@ -1,4 +1,4 @@
--- One row per event in a few successive steady steps of each rank: the graph of dependencies that predictions replay.
+-- One row per event in a few successive steady steps of each rank: the graph of dependencies that predictions simulate.
 --
 -- Runs in parts.
 -- Is empty without _step_events.

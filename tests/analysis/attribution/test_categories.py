@@ -1,5 +1,10 @@
 """Kernels' names as their libraries spell them, each with what its library says that it does."""
 
+from pathlib import Path
+
+import pytest
+
+from kpipe.analysis.attribution.classifier import classify
 from support import analyze, mapping
 from traces import MS, S, Trace
 
@@ -39,3 +44,45 @@ def test_real_names_have_their_categories():
     for position, name in enumerate(CATEGORIES):
         trace.kernel(name, S + position * MS, MS // 2)
     assert mapping(analyze(trace.write()), "SELECT name, category FROM kernels") == CATEGORIES
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_NTT", ("cublas", "bf16", None)),
+        ("nvjet_sm100_qqtst_128x128_128x6_2x1_2cta_v_bz_TNT", ("cublas", "fp8", None)),
+        ("ampere_sgemm_128x64_tn", ("cublas", "fp32", None)),
+        (
+            "sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32_f32_nhwckrsc_nhwc_execute_kernel__5x_cudnn",
+            ("cudnn", "tf32", "nhwc"),
+        ),
+        (
+            "void cudnn::engines_precompiled::nchwToNhwcKernel<__half, __half, float>(int)",
+            ("cudnn", "fp16", "conversion"),
+        ),
+        ("void at::native::conv_depthwise2d_forward_kernel<3, float, int>(int)", ("pytorch", "fp32", "nchw")),
+        ("Cijk_Alik_Bljk_BBS_BH_Bias_HA_S_SAV_UserArgs_MT256x192x64_MI16x16x1", ("rocblas", "bf16", None)),
+        ("cupy_multiply__float64_float64_float64", ("cupy", "fp64", None)),
+        ("laplace(int)", (None, None, None)),
+    ],
+)
+def test_a_name_gives_the_library_the_precision_and_the_layout(name, expected):
+    found = classify(name)
+    assert (found.library, found.precision, found.layout) == expected
+
+
+def test_an_operator_outranks_a_name_except_for_helpers_and_the_users_rules():
+    trace = Trace()
+    trace.range("aten::cudnn_convolution, op_id = 1, sizes = [[1, 2, 8, 8], [4, 2, 1, 1]]", S, S + MS)
+    for position, name in enumerate(["nchwToNhwcKernel", "ampere_sgemm_128x64_tn", "unheard_of", "mine"]):
+        trace.kernel(name, S + position * 100, 100)
+    Path("own.toml").write_text("solver = ['^mine']")
+    run = analyze(trace.write(), categories="own.toml")
+    expected = {
+        "nchwToNhwcKernel": "copy",
+        "ampere_sgemm_128x64_tn": "convolution",
+        "unheard_of": "convolution",
+        "mine": "solver",
+    }
+    assert mapping(run, "SELECT name, category FROM kernels") == expected
+    assert mapping(run, "SELECT name, category FROM roofline") == expected

@@ -28,7 +28,7 @@ class Ranges:
 class Threads:
     """The ranges of all threads of a process. `parent` holds the range around each, which may be on another thread.
 
-    A helper borrows ranges, and a lender is a thread that makes launch calls inside ranges of its own.
+    A helper borrows ranges, and an owner is a thread that makes launch calls inside ranges of its own.
     """
 
     def __init__(
@@ -44,17 +44,17 @@ class Threads:
         own = ranges.is_users if ranges.is_users.any() else ranges.is_phase
         self._own = nearest(self.parent, own)
         self._helpers = set(autograd_tids)
-        self._lenders = [tid for tid in self._stacks if tid == main_tid]
+        self._owners = [tid for tid in self._stacks if tid == main_tid]
         for tid, calls in groups(call_tid).items():
             if tid != main_tid and tid not in autograd_tids:
                 inside = self._own[self._on_thread(tid, call_ns[calls])] != NONE
                 if inside.mean() < _OWN_MASTER_SHARE:
                     self._helpers.add(tid)
                 if inside.any():
-                    self._lenders.append(tid)
+                    self._owners.append(tid)
         self._helpers = {tid for tid in self._helpers if tid != main_tid}
-        # A thread that only drives others launches nothing itself. It lends when no better thread has a range open.
-        self._bystanders = [tid for tid in self._stacks if tid not in (*self._lenders, *self._helpers)]
+        # A thread that only drives others launches nothing itself. Its ranges count where no owner has one open.
+        self._bystanders = [tid for tid in self._stacks if tid not in (*self._owners, *self._helpers)]
         self._adopt()
 
     def _on_thread(self, tid: int, times: Array) -> Array:
@@ -63,7 +63,7 @@ class Threads:
     def _borrowed(self, borrower: int, times: Array) -> Array:
         """Return for each time the latest range on a thread that the borrower may be working for."""
         best = np.full(len(times), NONE)
-        for tier in self._lenders, self._bystanders:
+        for tier in self._owners, self._bystanders:
             unplaced = np.flatnonzero(best == NONE)
             for tid in tier:
                 if tid != borrower and len(unplaced):

@@ -31,7 +31,7 @@ SELECT start_ns, end_ns, host_ns, CASE
     WHEN host_ns IS NULL THEN 'unknown' WHEN host_ns <= queued_ns THEN 'queued' WHEN after_sync THEN 'sync' ELSE 'host'
 END AS cause FROM idle WHERE {where} ORDER BY duration_ns DESC LIMIT {most}
 """
-_REPLAYED_PATH = """
+_SIMULATED_PATH = """
 SELECT start_ns, end_ns, if(kind IN ('kernel', 'transfer', 'graph'), 'gpu', 'host') FROM step_events
 WHERE critical AND kind <> 'wait' AND {where}
 """
@@ -60,7 +60,7 @@ class Timeline:
     ns: int
     energy_j: float | None
     lead_ns: int  # how much of the time before the step is shown, since the host runs ahead
-    is_replayed: bool
+    is_simulated: bool
     lanes: list[Lane] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)  # events name these by their position
     is_joined: bool = False
@@ -134,8 +134,8 @@ class _Builder:
 
     def _path(self, activities: Sequence[Row], gaps: Sequence[Row]) -> Iterable[tuple[int, int, str]]:
         """Return the start, the end and the place of each piece of the critical path."""
-        if self._shown.is_replayed:
-            query = _REPLAYED_PATH.format(where=f"{self._scope.where} AND {self._during}")
+        if self._shown.is_simulated:
+            query = _SIMULATED_PATH.format(where=f"{self._scope.where} AND {self._during}")
             return self._scope.connection.execute(query).fetchall()
         waits = self._scope.rows(_WAITS.format(where=f"rank = {self._scope.rank} AND {self._during}"))
         on_gpu, on_host = traced_path.walk(
@@ -176,7 +176,7 @@ def _of_step(scope: Scope, step: Row) -> Timeline:
     ).fetchall()
     lead_ns = min(step["duration_ns"] // 4, max(0, step["start_ns"] - (first_call or step["start_ns"])))
     return Timeline(
-        step["which"], step["start_ns"], step["duration_ns"], step["energy_j"], lead_ns, step["is_replayed"]
+        step["which"], step["start_ns"], step["duration_ns"], step["energy_j"], lead_ns, step["is_simulated"]
     )
 
 

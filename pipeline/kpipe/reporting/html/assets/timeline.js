@@ -51,7 +51,7 @@ CHARTS.timeline = (selected) => {
     caption: [
       `${title} took ${duration(shown.ns)}${shown.energy_j ? ` and ${joules(shown.energy_j)}` : ""} as traced.`,
       shown.lead_ns && "It begins at the dashed line, and the host runs ahead of it.",
-      `The critical path is ${shown.is_replayed ? "that of the step with no profiler" : "as traced"}.`,
+      `The critical path is ${shown.is_simulated ? "that of the step with no profiler" : "as traced"}.`,
       shown.is_joined && "Short events that follow each other are drawn as one.",
       "Scroll or drag to zoom, and click a kernel to select it.",
     ].filter(Boolean).join(" "),
