@@ -1,6 +1,7 @@
 import compileall
 import functools
 import os
+import re
 
 import pytest
 from hypothesis import settings
@@ -22,7 +23,16 @@ def pytest_sessionstart():
     compileall.compile_dir(ROOT / "pipeline", quiet=2)
 
 
+_SLOW = re.compile(
+    r"test_(hook|harmlessness|long_jobs|remote|launchers|page|page_in_firefox|project|bench|sampler)\.py|dask_cluster"
+)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if _SLOW.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
     try:
         driver.Device()
     except KpipeError:

@@ -1,5 +1,6 @@
 """Operator sweeps and power limits, against the stand-in for NVML."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -94,12 +95,12 @@ def test_an_error_restores_the_limit(nvml):
 
 def test_after_a_kill_the_next_command_says_how_to_restore(nvml):
     process = start_hanging(nvml)
-    assert "killed" not in cli("tables", "gpus").stderr
+    assert "killed" not in cli("tables", "gpus", env=dict(os.environ)).stderr
     process.kill()
     process.wait()
-    assert "-pl 700" in cli("tables", "gpus").stderr
+    assert "-pl 700" in cli("tables", "gpus", env=dict(os.environ)).stderr
     (nvml.state / "limit0").write_text("700000")
-    assert cli("tables", "gpus").stderr == ""
+    assert cli("tables", "gpus", env=dict(os.environ)).stderr == ""
 
 
 @needs_nsys

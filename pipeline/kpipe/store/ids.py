@@ -3,20 +3,27 @@
 # These mean the same in every run.
 _UNIVERSAL = {"kernel_id", "correlation_id", "record_correlation_id"}
 # These are distinct within a run, whichever part of a job they come from.
-_OF_THE_RUN = {"work_id", "profile_id", "collective_id"}
+_OF_THE_RUN = {"work_id", "profile_id", "collective_id", "site_id"}
 # Each part counts these from 0. They are listed with their column in queries/internal/run/id_counts.view.sql.
 _OF_A_PART = {
     "activity_id": "activities",
     "launch_id": "activities",
+    "pass_id": "activities",
     "range_id": "ranges",
+    "phase_range_id": "ranges",
+    "parent_phase_id": "ranges",
+    "_range_tree.parent_id": "ranges",
     "graph_range_id": "ranges",
     "ranges.parent_id": "ranges",
+    "path_id": "paths",
+    "parent_path_id": "paths",
     "phase_id": "phases",
     "phases.parent_id": "phases",
     "step_id": "steps",
     "operator_id": "operators",
     "module_id": "modules",
     "modules.parent_id": "modules",
+    "_module_rows.parent_id": "modules",
 }
 
 
