@@ -1,15 +1,14 @@
 """Predictions, against what programs took before and after each change with no profiler."""
 
 import csv
-import functools
 import json
 
 import pytest
 
 import kpipe
-from support import RECORDINGS, analyze, cli, needs_nsys, needs_reference, rows, value
+from support import FIXTURES, RECORDINGS, analyze, cli, needs_reference, rows, value
 
-CHANGES = RECORDINGS / "changes"
+CHANGES = FIXTURES / "changes"
 QUESTIONS = {
     ("streams", "left_2x"): {"speedups": {"left": 2}},
     ("streams", "right_2x"): {"speedups": {"right": 2}},
@@ -21,32 +20,35 @@ QUESTIONS = {
 }
 
 
-@pytest.fixture(scope="module")
-def before(tmp_path_factory):
-    @functools.cache
-    def run(program):
-        return analyze(
-            CHANGES / f"{program}.nsys-rep", CHANGES / f"{program}.power.csv", output=tmp_path_factory.mktemp("run")
-        )
-
-    return run
+@pytest.fixture
+def before(analysed):
+    return lambda program: analysed(f"changes/{program}.sqlite.gz")
 
 
-@needs_nsys
-@needs_reference
+def truth(program, variant):
+    table = csv.DictReader((CHANGES / "truth.csv").read_text().splitlines())
+    return next(each for each in table if (each["program"], each["variant"]) == (program, variant))
+
+
 @pytest.mark.parametrize(("program", "variant"), QUESTIONS)
 def test_a_change_is_predicted(before, program, variant):
-    table = csv.DictReader((CHANGES / "truth.csv").read_text().splitlines())
-    (truth,) = (each for each in table if (each["program"], each["variant"]) == (program, variant))
-    found, true_ns = kpipe.whatif(before(program), **QUESTIONS[program, variant]), 1e6 * float(truth["step_ms"])
-    print(program, variant, found, truth)
+    found, true_ns = (
+        kpipe.whatif(before(program), **QUESTIONS[program, variant]),
+        1e6 * float(truth(program, variant)["step_ms"]),
+    )
     assert found.after_ns == pytest.approx(true_ns, rel=0.02 if program == "streams" else 0.1)
-    assert found.after_j == pytest.approx(float(truth["step_j"]), rel=0.15)
     assert found.after_low_ns < true_ns < found.after_high_ns
 
 
 @needs_nsys
 @needs_reference
+@pytest.mark.parametrize(("program", "variant"), QUESTIONS)
+def test_its_joules_are_predicted_from_the_whole_recording(analysed, program, variant):
+    run = analysed(RECORDINGS / f"changes/{program}.nsys-rep", RECORDINGS / f"changes/{program}.power.csv")
+    found = kpipe.whatif(run, **QUESTIONS[program, variant])
+    assert found.after_j == pytest.approx(float(truth(program, variant)["step_j"]), rel=0.15)
+
+
 @pytest.mark.parametrize(
     ("program", "code"),
     {

@@ -4,7 +4,7 @@
 SELECT (SELECT count(*) FROM _activities) AS activities,
     (SELECT count(*) FROM _ranges) AS ranges,
     (SELECT count(*) FROM _paths) AS paths,
-    on_gpu(paths, 0) AS phases,
+    on_gpu((SELECT count(*) FROM _paths), 0) AS phases,
     (SELECT count(*) FROM _steps) AS steps,
     (SELECT count(DISTINCT operator_id) FROM _site_rows) AS operators,
     (SELECT count(*) FROM _module_rows) AS modules
