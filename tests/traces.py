@@ -61,9 +61,11 @@ class Trace:
         self.rows["CUPTI_ACTIVITY_KIND_KERNEL"].append((*activity, *[self._string(name)] * 3, grid, 1, 1, 256, 1, 1))
         return start + duration
 
-    def copy(self, start, duration, size, pageable=False, **where):
+    def copy(self, start, duration, size, pageable=False, to_host=False, **where):
         activity = self._activity("cudaMemcpyAsync", start, duration, **where)
-        self.rows["CUPTI_ACTIVITY_KIND_MEMCPY"].append((*activity, size, 1, 0 if pageable else 1, 2))
+        host = 0 if pageable else 1
+        how = (2, 2, host) if to_host else (1, host, 2)
+        self.rows["CUPTI_ACTIVITY_KIND_MEMCPY"].append((*activity, size, *how))
         return start + duration
 
     def _nvtx(self, kind, name, start, end, domain, pid, tid, payload=None):

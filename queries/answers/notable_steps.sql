@@ -2,7 +2,7 @@
 -- are near it, one that was simulated is preferred, since its critical path is known.
 WITH simulated AS (
     -- The simulation has only the ends of the path in its first step and its last.
-    SELECT s.step_id FROM steps s JOIN (FROM step_events WHERE critical AND kind <> 'wait') e
+    SELECT s.step_id FROM steps s JOIN (FROM _main_events WHERE critical AND kind <> 'wait') e
         ON e.rank = s.rank AND e.gpu = s.gpu AND e.start_ns < s.end_ns AND e.end_ns > s.start_ns
     GROUP BY s.step_id, s.duration_ns
     HAVING sum(least(e.end_ns, s.end_ns) - greatest(e.start_ns, s.start_ns)) > 0.75 * s.duration_ns

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import kpipe
-from support import FIXTURES, RECORDINGS, analyze, cli, needs_reference, rows, value
+from support import FIXTURES, RECORDINGS, analyze, cli, needs_nsys, needs_reference, rows, value
 
 CHANGES = FIXTURES / "changes"
 QUESTIONS = {

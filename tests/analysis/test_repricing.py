@@ -1,4 +1,4 @@
-"""Other items or prices make only two tables again."""
+"""Other items or prices make only the small tables again."""
 
 from jobs import assert_same_tables, job
 from support import analyze, value
@@ -12,7 +12,11 @@ def test_items_and_prices_leave_the_other_tables_alone():
     paths = job(2)
     before = written(analyze(paths))
     again = analyze("run", items=50, price_per_gpu_hour=3.6)
-    assert {name for name, time in written(again).items() if time != before[name]} == {"summary", "costs"}
+    assert {name for name, time in written(again).items() if time != before[name]} == {
+        "summary",
+        "costs",
+        "step_classes",
+    }
     assert value(again, "SELECT round(cost, 1) FROM costs WHERE amount = 'million_items' AND gpu = 0") == 0.2
     assert_same_tables(again, analyze(paths, output="fresh", items=50, price_per_gpu_hour=3.6))
 

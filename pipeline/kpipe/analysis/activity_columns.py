@@ -24,4 +24,7 @@ CALL_END_NS = Column(
     "call_end_ns", np.int64, "When that call returned, or 0 if the trace lacks it.", sql="coalesce(call_end_ns, 0)"
 )
 TID = Column("tid", np.int32, "The thread of its call.", sql=f"coalesce(tid, {NONE})")
+IS_UPLOAD = Column(
+    "is_upload", np.bool_, "Whether it copies to the GPU.", sql="transfer IS NOT DISTINCT FROM 'host_to_device'"
+)
 MEMBER = Column("member", np.int64, "Its process on its GPU.", sql="on_gpu(process, gpu)")

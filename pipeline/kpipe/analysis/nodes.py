@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kpipe.analysis.attribution import joining, labels, lending, nvtx, sites, totals
+from kpipe.analysis.attribution import inferred_phases, joining, labels, lending, nvtx, sites, totals
 from kpipe.analysis.energy import by_gpu
 from kpipe.analysis.merge import inputs, kernels, parts, power_clock
 from kpipe.analysis.prediction import ranking
@@ -38,6 +38,7 @@ PYTHON_NODES = [
     by_gpu.divide_energy,
     detection.find_steps,
     accounts.account_for_steps,
+    inferred_phases.infer_phases,
     measured.accept_measurements,
     plain_step.simulate_steps,
     ranking.rank_fixes,

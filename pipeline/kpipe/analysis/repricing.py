@@ -88,6 +88,11 @@ def _open_figures(run: Path, context: Context) -> None:
     context.create_view("_gpu_figures", _FIGURES.format(**stored))
 
 
+def _open_classes(run: Path, context: Context) -> None:
+    stored = database.parquet(_file(run, "step_classes"))
+    context.create_view("_class_figures", f"SELECT * EXCLUDE (items, items_per_s, energy_per_item_j) FROM {stored}")
+
+
 def _open_findings(run: Path, context: Context) -> None:
     context.write(_ADDED, context.findings)
     context.create_view(FINDINGS.name, f"FROM {database.parquet(_file(run, 'findings'))} UNION FROM {_ADDED.name}")
@@ -97,8 +102,9 @@ def rebuild(run: Path, task: running.Task) -> dict[str, float]:
     """Write the tables that change into the task's folder, with its findings added. Return each node's seconds."""
     stored = [
         Node("stored figures", partial(_open_figures, run), [], [_PEAKS, "_gpu_figures"]),
+        Node("stored classes", partial(_open_classes, run), [], ["_class_figures"]),
         Node("stored findings", partial(_open_findings, run), [], [_ADDED, FINDINGS]),
     ]
-    targets = ["summary", "costs"] + ["findings"] * bool(task.findings)
+    targets = ["summary", "costs", "step_classes"] + ["findings"] * bool(task.findings)
     with running.build(task, targets, partial(graph.replacing, others=stored)) as (_, workspace):
         return workspace.seconds

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 # Raise this when a source's output changes. Inputs that are still there are then read again. For the others,
 # upgrade.py says how the older facts differ.
-VERSION = 4
+VERSION = 5
 
 
 class ActivityKind(IntEnum):
@@ -57,6 +57,7 @@ _SITE = [
     Field("arguments", _TEXT, "JSON of four parallel lists: its inputs' sizes, types, strides and values."),
     Field("modules", _TEXT, "JSON of the modules around it, outermost first, each a path and a class name."),
     Field("backward", _FLAG, "Whether it is part of a backward pass."),
+    Field("recomputed", _FLAG, "Whether it is a forward operator that runs again there, as for a checkpoint."),
     Field("location", _TEXT, "The place in the user's code."),
     Field("model_location", _TEXT, "The innermost place in a package other than PyTorch, if that lies deeper."),
     Field("collective", _TEXT, "The collective operation that it performs."),

@@ -50,7 +50,9 @@ def headline(found: Comparison) -> list[str]:
     total: Row = found.total
     counts = f"({found.steps[0]:,.0f} in A, {found.steps[1]:,.0f} in B)"
     scope = {"step": f"for each {found.step} {counts}", "item": f"for each item {counts}", "run": "over the whole run"}
-    lines = [f"A is {found.a} and B is {found.b}, compared {scope[found.per]}."]
+    lines = [
+        f"A is {found.a} and B is {found.b}, compared {scope[found.per]}{' of the main class' * bool(found.classes)}."
+    ]
     lines.append(_from_to("Time", total["a_ns"], total["b_ns"], total["noise_ns"], units.duration))
     if total["energy_noise_j"] is not None:
         lines.append(
@@ -65,6 +67,9 @@ def headline(found: Comparison) -> list[str]:
     ]
     if causes:
         lines.append(f"Causes: {'; '.join(causes)}")
+    for row in found.classes:
+        title = row["name"].capitalize() if row is found.classes[0] else f"  {row['name']}"
+        lines.append(_from_to(title, row["a_ns"], row["b_ns"], row["noise_ns"], units.duration))
     return lines + _predicted(found)
 
 

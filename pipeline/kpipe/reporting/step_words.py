@@ -7,8 +7,9 @@ from kpipe.core.database import Connection, Row
 from kpipe.core.text import shortened
 
 _ENOUGH_FOR_A_FLOOR, _WORTH_NAMING_MFU = 0.7, 0.01
+_NOTABLE_NS = 10**6
 _SOURCES = {
-    "pattern": "found by their pattern",
+    "pattern": "found from their launches",
     "range": "each a range {name}",
     "profiler_step": "as PyTorch's profiler marks them",
     "kernel": "each with one launch of {name}",
@@ -18,7 +19,8 @@ _SET_ASIDE = {
     "compile": "step that compiled",
     "recompile": "step that compiled again",
     "autotune": "step that autotuned",
-    "other_work": "step with other work",
+    "other_work": "step that happens once",
+    "earlier_regime": "step of an earlier regime",
     "named": "step slowed to record names",
 }
 
@@ -37,7 +39,8 @@ def headline(gpu: Row) -> list[str]:
     if is_plain:
         how = "measured" if gpu["plain_step_method"] == "measured" else "estimated"
         cost += f" without the profiler ({how}; traced: {gpu['step_ns'] / max(ns, 1) - 1:+.0%})"
-    parts = [f"One step: {cost}" if is_plain else f"One step: {cost} as traced"]
+    title = f"One {shortened(gpu['step_class'], 40)} step" if gpu.get("has_other_classes") else "One step"
+    parts = [f"{title}: {cost}" if is_plain else f"{title}: {cost} as traced"]
     parts.append(f"GPU busy {units.percent(min(1, gpu['step_busy_ns'] / max(ns, 1)))}")
     if gpu["mfu"]:
         parts.append(f"MFU {units.percent(gpu['mfu'])}")
@@ -89,17 +92,32 @@ def cost(connection: Connection, gpu: Row) -> list[str]:
 
 
 def spread(gpu: Row) -> list[str]:
-    """Return the parts of the line about the traced steps. A single step has no spread."""
+    """Return the parts of the line about the traced steps. The mean has its 90% interval."""
     mean, median, high = (units.duration(gpu[name]) for name in ("step_ns", "step_median_ns", "step_p95_ns"))
-    parts = [f"As traced: mean {mean}, median {median}, 95th percentile {high}"] if gpu["steps"] > 1 else []
+    if gpu["step_high_ns"]:
+        mean += f" ({units.duration(gpu['step_low_ns'])} to {units.duration(gpu['step_high_ns'])})"
+    parts = [
+        f"As traced: mean {mean}, median {median}, 95th percentile {high}" if gpu["steps"] > 1 else f"As traced: {mean}"
+    ]
+    if (gpu["step_micro_batches"] or 1) > 1:
+        parts.append(f"{gpu['step_micro_batches']:.3g} micro-batches")
     return [*parts, units.count(round(gpu["step_launches"]), "launch")] if gpu["step_launches"] else parts
 
 
-def set_aside(kinds: Sequence[Row]) -> list[str]:
-    """Return the parts of the line about the steps that are not steady."""
-    parts = []
+def set_aside(kinds: Sequence[Row], outside: Row | None = None) -> list[str]:
+    """Return the parts of the line about the steps that count in no class, and the time `outside` all steps."""
+    places = {"before_ns": "before the first step", "after_ns": "after the last"}
+    parts = [
+        f"{units.duration(outside[key])} {place}"
+        for key, place in places.items()
+        if outside and outside[key] >= _NOTABLE_NS
+    ]
     for kind in kinds:
-        words = _SET_ASIDE[kind["kind"]] if kind["steps"] == 1 else _SET_ASIDE[kind["kind"]].replace("step", "steps")
+        words = (
+            _SET_ASIDE[kind["kind"]]
+            if kind["steps"] == 1
+            else _SET_ASIDE[kind["kind"]].replace("step", "steps").replace("happens", "happen")
+        )
         parts.append(f"{kind['steps']:,} {words} ({units.duration(kind['total_ns'])})")
     return [f"Set aside: {', '.join(parts)}"] if parts else []
 

@@ -12,15 +12,20 @@ one_step AS (
         ratio(model_math_ns, best_ns) AS mfu, ratio(dram_ns, best_ns) AS bandwidth_share
     FROM _step_means JOIN _step_work USING (process, gpu) LEFT JOIN _plain_steps USING (process, gpu) WHERE leads_gpu
 ),
+-- A lone step may begin on the host well before its first activity, and the run cannot be shorter than that step.
+with_leads AS (
+    SELECT s.*, if(is_cut(), 0, greatest(0, step_ns - (end_ns - start_ns)))::BIGINT AS lead_ns
+    FROM _spans s LEFT JOIN (SELECT gpu, step_ns FROM one_step) USING (gpu)
+),
 spans_and_energy AS (
-    SELECT gpu, coalesce(s.start_ns, e.start_ns) AS first_ns, coalesce(s.end_ns, e.end_ns) AS last_ns,
+    SELECT gpu, coalesce(s.start_ns - lead_ns, e.start_ns) AS first_ns, coalesce(s.end_ns, e.end_ns) AS last_ns,
         last_ns - first_ns AS span_ns, s.* EXCLUDE (gpu, energy_j), e.* EXCLUDE (gpu, energy_j, start_ns, end_ns),
         if(e.start_ns IS NULL, s.energy_j, e.energy_j) AS joules,
         e.start_ns IS NOT NULL OR span_ns >= measurable_ns OR s.energy_j >= 0.999 * e.energy_j AS measured
-    FROM gpus LEFT JOIN _spans s USING (gpu) LEFT JOIN _gpu_energy e USING (gpu)
+    FROM gpus LEFT JOIN with_leads s USING (gpu) LEFT JOIN _gpu_energy e USING (gpu)
 )
-SELECT gpu, first_ns AS start_ns, last_ns AS end_ns, span_ns, busy_ns, idle_ns,
-    span_ns - busy_ns - idle_ns AS outside_ns, launches, kernel_ns, ratio(counted_ns, kernel_ns) AS counter_share,
+SELECT gpu, first_ns AS start_ns, last_ns AS end_ns, span_ns, busy_ns, idle_ns + lead_ns AS idle_ns,
+    span_ns - busy_ns - idle_ns - lead_ns AS outside_ns, launches, kernel_ns, ratio(counted_ns, kernel_ns) AS counter_share,
     joules AS energy_j,
     if(measured, joules * (1 - margin), low_j + idle_j * idle_low_factor + coalesce(other_low_j, 0)) AS energy_low_j,
     if(measured, joules * (1 + margin), high_j + idle_j * idle_high_factor + coalesce(other_high_j, 0)) AS energy_high_j,

@@ -9,5 +9,14 @@ WITH means AS (
         sum(idle_j) / nullif(sum(idle_ns), 0) AS idle_j_per_ns,
         min(first_call_ns) AS first_call_ns, max(last_call_ns) AS last_call_ns, min(start_ns) AS steady_from_ns
     FROM _steps JOIN _step_energy USING (step_id) WHERE kind = 'steady' GROUP BY ALL
+),
+classes AS (
+    SELECT process, gpu, any_value(name) FILTER (is_main) AS step_class, any_value(tokens) FILTER (is_main) AS tokens,
+        any_value(c.step_low_ns) FILTER (is_main) AS step_low_ns, any_value(c.step_high_ns) FILTER (is_main) AS step_high_ns,
+        any_value(micro_batches) FILTER (is_main) AS step_micro_batches,
+        sum(steps * step_ns) / sum(steps) - any_value(step_ns) FILTER (is_main) AS step_extra_ns,
+        sum(steps * step_energy_j) / sum(steps) - any_value(step_energy_j) FILTER (is_main) AS step_extra_j
+    FROM _class_means c WHERE is_like_main GROUP BY process, gpu
 )
-SELECT *, row_number() OVER (PARTITION BY gpu ORDER BY steps * step_busy_ns DESC, process) = 1 AS leads_gpu FROM means
+SELECT *, row_number() OVER (PARTITION BY gpu ORDER BY steps * step_busy_ns DESC, process) = 1 AS leads_gpu
+FROM means JOIN classes USING (process, gpu)

@@ -29,5 +29,5 @@ declared AS (
     WHERE s.kind = 'steady' AND r.end_ns >= s.first_call_ns GROUP BY ALL
 ),
 counted AS (SELECT process, gpu, arg_min(all_items, path_id) AS all_items FROM declared GROUP BY ALL)
-SELECT process, gpu, sums.* EXCLUDE (process, gpu), all_items / steps AS items
+SELECT process, gpu, sums.* EXCLUDE (process, gpu), coalesce(all_items / steps, tokens) AS items
 FROM _step_means LEFT JOIN sums USING (process, gpu) LEFT JOIN counted USING (process, gpu)

@@ -1,6 +1,4 @@
 -- One row per GPU and amount of work: what that costs with no profiler. The energy is the GPU's own, without the host and cooling.
---
--- Is empty without _step_means.
 CREATE TABLE costs (
     gpu INTEGER,        -- The GPU.
     amount VARCHAR,     -- step, item or million_items. The last two need --items or kpipe.annotate(items=…).
@@ -14,8 +12,8 @@ CREATE TABLE costs (
 
 WITH amounts AS (
     SELECT gpu, unnest([1, 2, 3]) AS position, unnest(['step', 'item', 'million_items']) AS amount,
-        unnest([1, 1 / items, 1e6 / items]) AS step_count, coalesce(plain_step_ns, step_ns) AS ns,
-        if(plain_step_ns IS NULL, step_energy_j, plain_step_energy_j) AS joules
+        unnest([1, 1 / items, 1e6 / items]) AS step_count, coalesce(plain_step_ns, step_ns) + step_extra_ns AS ns,
+        if(plain_step_ns IS NULL, step_energy_j, plain_step_energy_j) + step_extra_j AS joules
     FROM summary WHERE steps > 0
 )
 SELECT gpu, amount, step_count * ns / 1e9 AS gpu_seconds, step_count * joules AS energy_j, energy_j / 3600 AS energy_wh,

@@ -24,7 +24,7 @@ CREATE TABLE summary (
     sensor_decay_ns DOUBLE,  -- Its time constant.
     sensor_source VARCHAR,   -- Where those two came from: run, calibration or default.
     power_model VARCHAR,     -- Where the counter model came from: calibration, default or scaled default.
-    steps BIGINT,            -- Steady steps. Where processes share the GPU, the figures for a step are the busiest one's.
+    steps BIGINT,            -- Steady steps of the main class. Where processes share the GPU, the figures for a step are the busiest one's.
     step_source VARCHAR,     -- As `steps.source`.
     step_name VARCHAR,       -- As `steps.name`.
     step_ns DOUBLE,          -- Their mean wall time, as traced and with all waits.
@@ -42,16 +42,22 @@ CREATE TABLE summary (
     step_dram_bytes DOUBLE,  -- A step's DRAM traffic. NULL unless known for 90% of the kernel time.
     bandwidth_share DOUBLE,  -- The time that this needs at DRAM's peak, over the plain step.
     items DOUBLE,            -- Tokens, images or the like in a step, from --items or kpipe.annotate.
-    items_per_s DOUBLE,      -- Items over the plain step's time.
-    energy_per_item_j DOUBLE, -- The plain step's energy over items.
+    items_per_s DOUBLE,      -- Items over the plain step's time, with step_extra_ns.
+    energy_per_item_j DOUBLE, -- The plain step's energy, with step_extra_j, over items.
     peak_memory_bytes BIGINT, -- The most that PyTorch's tensors took at once.
     step_floor_ns DOUBLE,    -- The time that the FLOPs and bytes of a step's kernels need at the GPU's peaks, as far as they are known.
     step_floor_cover DOUBLE, -- The share of the kernel time for which they are known.
     replay_closure DOUBLE,   -- The sum of a step's parts, each as it was measured alone, over the step's measured energy.
-    peak_is_final BOOLEAN    -- Whether peak_memory_bytes covers the program to its end, and not only its first steps.
+    peak_is_final BOOLEAN,   -- Whether peak_memory_bytes covers the program to its end, and not only its first steps.
+    step_class VARCHAR,      -- The name of the main class in `step_classes`, which the figures for a step are about.
+    step_low_ns DOUBLE,      -- Lower end of the 90% interval of step_ns.
+    step_high_ns DOUBLE,     -- Upper end of it.
+    step_micro_batches DOUBLE, -- The passes through the model in a training step.
+    step_extra_ns DOUBLE,    -- What the classes like the main one, such as steps with a checkpoint, add to the mean step.
+    step_extra_j DOUBLE      -- Likewise for its energy.
 );
 
 WITH with_items AS (SELECT * REPLACE (if(steps > 0, coalesce(items_in_a_step(), items), NULL) AS items) FROM _gpu_figures)
-SELECT *, 1e9 * ratio(items, coalesce(plain_step_ns, step_ns)) AS items_per_s,
-    coalesce(plain_step_energy_j, step_energy_j) / items AS energy_per_item_j
+SELECT *, 1e9 * ratio(items, coalesce(plain_step_ns, step_ns) + step_extra_ns) AS items_per_s,
+    (coalesce(plain_step_energy_j, step_energy_j) + step_extra_j) / items AS energy_per_item_j
 FROM with_items ORDER BY gpu;

@@ -1,11 +1,11 @@
--- One row per event in a few successive steady steps of each rank: the graph of dependencies that predictions simulate.
+-- One row per event in a few successive steps of each class and rank: the graph of dependencies that predictions simulate.
 --
 -- Runs in parts.
 -- Is empty without _step_events.
 CREATE TABLE step_events (
     rank INTEGER,         -- Rank of the process.
     gpu INTEGER,          -- The GPU.
-    position INTEGER,     -- Its place among the events of its rank and GPU, after all that it follows.
+    position INTEGER,     -- Its place among the events of its class, after all that it follows.
     step_id BIGINT,       -- Row of `steps`.
     kind VARCHAR,         -- On the GPU: kernel, transfer or graph. On the host: launch (a call), wait (for the GPU), loader (a wait for input) or host (work between calls).
     start_ns BIGINT,      -- Its start, as traced.
@@ -27,9 +27,14 @@ CREATE TABLE step_events (
     transfer VARCHAR,     -- As `transfers.kind`, if it is a transfer.
     bytes BIGINT,         -- Likewise its size.
     pageable BOOLEAN,     -- Likewise.
-    energy_j DOUBLE       -- The activity's energy.
+    energy_j DOUBLE,      -- The activity's energy.
+    class_id BIGINT,      -- The class that these steps stand for. The first of them only fills the queues, and may be of another.
+    inferred_phase_id BIGINT -- As in `launches`; for the host's work, that of the activity which follows.
 );
 
 SELECT s.* EXCLUDE (process, activity_id), rank_of(s.process) AS rank, activity_id AS launch_id, stream, kernel_id, work_id,
-    coalesce(in_graph, false) AS in_graph, transfer, bytes, pageable, energy_j
-FROM _step_events s LEFT JOIN _sampled_events USING (activity_id) ORDER BY rank, gpu, position;
+    coalesce(in_graph, false) AS in_graph, transfer, bytes, pageable, energy_j,
+    first_value(e.inferred_phase_id IGNORE NULLS) OVER (
+        PARTITION BY class_id ORDER BY position ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING
+    ) AS inferred_phase_id
+FROM _step_events s LEFT JOIN _sampled_events e USING (activity_id) ORDER BY rank, gpu, class_id, position;

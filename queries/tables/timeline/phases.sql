@@ -1,7 +1,6 @@
 -- One row per rank, GPU and NVTX path. Every figure includes the paths below it.
 --
 -- Runs in parts.
--- Is empty without _paths.
 CREATE TABLE phases (
     phase_id BIGINT,            -- What `launches.phase_id` refers to.
     parent_id BIGINT,           -- The phase above it.
@@ -9,7 +8,7 @@ CREATE TABLE phases (
     gpu INTEGER,                -- The GPU; NULL for a phase with no GPU work, unless its process uses just one.
     path VARCHAR,               -- Push/pop ranges, outermost first, such as step/backward. Another domain shows as domain:name; / and % in a name become %2F and %25.
     name VARCHAR,               -- The innermost range's name, as given.
-    kind VARCHAR,               -- push_pop, or start_end: such a phase holds every launch its process made while it was open.
+    kind VARCHAR,               -- push_pop; start_end, which holds every launch its process made while it was open; or inferred, a part of a training step that no range marks.
     depth INTEGER,              -- How many ranges are above it.
     instances BIGINT,           -- How many times it was entered.
     start_ns BIGINT,            -- When it was first entered.
@@ -62,4 +61,5 @@ SELECT phase_id, if(has_parent, on_gpu(parent_path_id, gpu), NULL) AS parent_id,
     ratio(joules, items) AS energy_per_item_j,
     if(is_partly_counted, NULL, ratio(known_flops / 1e9, joules)) AS gflop_per_j, step_ns, step_busy_ns, step_energy_j
 FROM _phase_rows JOIN _phase_work USING (phase_id) JOIN _phase_energy USING (phase_id) LEFT JOIN in_a_step USING (phase_id)
+UNION ALL BY NAME FROM _inferred_totals
 ORDER BY rank, gpu, phase_id;

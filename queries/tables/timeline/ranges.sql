@@ -15,9 +15,11 @@ CREATE TABLE ranges (
     end_ns BIGINT,    -- End on the host; the trace's end if it was never closed.
     flops DOUBLE,     -- As declared with kpipe.annotate.
     bytes DOUBLE,     -- As declared with kpipe.annotate.
-    items DOUBLE      -- As declared with kpipe.annotate.
+    items DOUBLE,     -- As declared with kpipe.annotate.
+    number BIGINT     -- The first number in its text, such as a step's, which the name of its phase leaves out.
 );
 
 SELECT range_id, parent_id, rank_of(process) AS rank, pid_of(process) AS pid, tid, kind, domain, r.name, start_ns,
-    end_ns, flops, bytes, items
+    end_ns, flops, bytes, items,
+    try_cast(if(kind = 'operator', NULL, regexp_extract(r.name, '\d+')) AS BIGINT) AS number
 FROM _ranges r JOIN _range_tree USING (range_id) LEFT JOIN _declared USING (range_id) WHERE kept ORDER BY range_id;

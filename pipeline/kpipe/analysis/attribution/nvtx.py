@@ -189,7 +189,9 @@ def attribute_to_ranges(context: Context) -> None:
     attribution[has_phase & context.column(_IN_GRAPH)] = Attribution.GRAPH
 
     phases = context.tuples("SELECT range_id, process, kind, domain, name FROM _ranges WHERE kind <> 'operator'")
-    paths, path_of = number_paths(forest, phases)
+    named = [*context.options.ranges, context.options.step or ""]
+    asked_for = {piece for name in named for part in name.split("/") for piece in (name, part, part.partition(":")[2])}
+    paths, path_of = number_paths(forest, phases, asked_for)
     members = locator.span_members(path_of)
     cut = Cut(forest, locator.range_id, members)
     _apply_options(context, cut, paths, path_of)

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -15,6 +16,8 @@ from kpipe.core.text import shortened
 from kpipe.engine.declarations import Table
 
 _MOST_SUGGESTED = 8
+# The lengths in vLLM's marks stand alone too.
+_NUMBER_ALONE, _ANY_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])|(?<=s[qk])\d+"), re.compile(r"\d+")
 
 
 class RangeKind(IntEnum):
@@ -78,21 +81,42 @@ def _readable(name: str) -> str:
     return module[1] if module else name
 
 
+def _without_numbers(names: Mapping[str, int], kept: Collection[str]) -> dict[str, str]:
+    """Return one name for those that differ only in their numbers. `names` says how often each occurs.
+
+    A number that ends a word, as in fc1 or fp16, is part of a name unless it counts the instances.
+    """
+    found: dict[str, str] = {}
+    for number in _NUMBER_ALONE, _ANY_NUMBER:
+        alike = defaultdict(list)
+        for name in names.keys() - found.keys() - set(kept):
+            alike[number.sub("#", name)].append(name)
+        for template, variants in alike.items():
+            is_counter = len(variants) > 2 and all(names[name] == 1 for name in variants)
+            if is_counter or (len(variants) > 1 and number is _NUMBER_ALONE):
+                found |= dict.fromkeys(variants, re.sub(r"^([^#]*[^\W\d_])[\s#_:=.-]*#$", r"\1", template))
+    return found
+
+
 def number_paths(
-    forest: Forest, phases: Iterable[tuple[int, int, str, str | None, str]]
+    forest: Forest, phases: Sequence[tuple[int, int, str, str | None, str]], asked_for: Collection[str]
 ) -> tuple[list[RangePath], Array]:
     """Return the distinct paths, and each range's path_id with an extra last entry for NONE.
 
     `phases` gives the range_id, process, kind, domain and name of each phase, in order. An operator takes the path of
-    the phase around it.
+    the phase around it. A name that the user has `asked_for` keeps its number.
     """
+    most_in_a_process = {
+        name: count for (_, name), count in reversed(Counter((each[1], each[4]) for each in phases).most_common())
+    }
+    shared_names = _without_numbers(most_in_a_process, asked_for)
     phase = forest.phases()
     phase_above = phase[forest.parent].tolist()
     paths: list[RangePath] = []
     numbers: dict[tuple[int, int, str, str | None, str], int] = {}
     path_of = {NONE: NONE}
     for range_id, process, kind, domain, name in phases:
-        name = _readable(name)
+        name = shared_names.get(name, name) if (readable := _readable(name)) == name else readable
         parent = path_of[phase_above[range_id]]
         path_id = path_of[range_id] = numbers.setdefault((process, parent, kind, domain, name), len(paths))
         if path_id < len(paths):

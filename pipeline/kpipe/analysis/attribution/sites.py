@@ -40,6 +40,7 @@ class Site:
     module_id: int | None = None
     module_ids: list[int] | None = None  # its module, and all around that
     backward: bool | None = None
+    recomputed: bool | None = None
     location: str | None = None
     model_location: str | None = None
     collective: str | None = None
@@ -83,7 +84,7 @@ _SIGHTINGS = "_site_sightings"
 ACTIVITY_SITES = "_activity_sites"  # activity_id, site_id and operator_call, for the activities that have a site
 
 _COLUMNS = ", ".join(SITE_COLUMNS)
-_PLACE_COLUMNS = ["modules", "backward", "location", "model_location"]
+_PLACE_COLUMNS = ["modules", "backward", "recomputed", "location", "model_location"]
 _OF_THE_PLACE = ", ".join(f"if(is_own_place, own.{name}, borrowed.{name}) AS {name}" for name in _PLACE_COLUMNS)
 _OF_THE_OPERATOR = ", ".join(
     f"if(is_own, own.{name}, coalesce(borrowed.{name}, own.{name})) AS {name}"

@@ -91,6 +91,11 @@ def _for_steps(a: Side, b: Side, per_gpu: tuple[float, float]) -> Basis:
     ratio = _repetition(list(causes.by_kernel(a.times(in_a), b.times(in_b), 1).values()))
     if a.steps.items and b.steps.items and not math.isclose(a.steps.items, b.steps.items, rel_tol=1e-6):
         basis.per, basis.divisors = "item", (a.steps.steps * a.steps.items, b.steps.steps * b.steps.items)
+    elif bool(a.steps.items) != bool(b.steps.items):
+        having, lacking = "AB" if a.steps.items else "BA"
+        basis.obstacles.append(
+            f"Only {having} has items, so a step of {lacking} may hold any number. Give it --items too."
+        )
     elif not 0.6 < ratio < 1 / 0.6 and not (a.steps.name and a.steps.name == b.steps.name):
         basis.obstacles.append(
             f"A step of B launches nearly every kernel {ratio:.3g} times as often as one of A, so the two may not "

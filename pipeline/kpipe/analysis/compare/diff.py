@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from kpipe.analysis.compare import basis, causes, gates
+from kpipe.analysis.compare import basis, causes, gates, mix
 from kpipe.analysis.compare.causes import Change
 from kpipe.analysis.compare.predicted import predicted
 from kpipe.analysis.compare.result import CategoryRow, ChangeRow, Comparison, KernelRow, PhaseRow, TotalRow
@@ -149,11 +149,14 @@ def compare(
     total, (kernels, categories) = pair.total(), pair.kernels_and_categories()
     kernels.sort(key=_largest_change_first)
 
+    classes = [] if a.kept_parts or b.kept_parts else mix.rows(a.classes, b.classes)
+
     failures = []
     if time_limit is not None:
-        failures += gates.time_failures(total, kernels, time_limit)
+        failures += gates.time_failures(total, kernels, time_limit, by_item=chosen.per == "item")
+        failures += gates.class_failures(classes, "ns", time_limit)
     if energy_limit is not None:
-        failures += gates.energy_failures(total, energy_limit)
+        failures += gates.energy_failures(total, energy_limit) + gates.class_failures(classes, "energy_j", energy_limit)
     if time_limit is not None or energy_limit is not None:
         failures += [f"The runs cannot be compared. {obstacle}" for obstacle in chosen.obstacles]
 
@@ -167,7 +170,8 @@ def compare(
         total=total,
         kernels=kernels,
         phases=_phases(a, b, chosen),
-        warnings=chosen.obstacles + chosen.warnings,
+        warnings=chosen.obstacles + chosen.warnings + mix.unmatched(a.classes, b.classes),
+        classes=classes,
         failures=failures,
         per=chosen.per,
         categories=sorted(categories, key=_largest_change_first),

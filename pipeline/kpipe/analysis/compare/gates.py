@@ -7,10 +7,11 @@ runs differ anyway. Noise in the steps excuses nothing, since a loss could then 
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from kpipe.analysis.compare.causes import RUN_TO_RUN
-from kpipe.analysis.compare.result import KernelRow, TotalRow
+from kpipe.analysis.compare.result import ClassRow, KernelRow, TotalRow
 from kpipe.core.errors import KpipeError
 
 _GATED_SHARE = 0.005  # of the kernel time: a lesser kernel cannot fail a gate by itself
@@ -39,8 +40,8 @@ def _failures(subject: str, before: float, rise: float, noise: float, limit: flo
     return []
 
 
-def time_failures(total: TotalRow, kernels: Sequence[KernelRow], limit: float) -> list[str]:
-    """Return a sentence for the total, and for each kernel whose launches take longer."""
+def time_failures(total: TotalRow, kernels: Sequence[KernelRow], limit: float, by_item: bool) -> list[str]:
+    """Return a sentence for the total, and for each kernel whose launches take longer, or that takes longer an item."""
     found = _failures("The time", total["a_ns"], total["change_ns"], RUN_TO_RUN * total["a_ns"], limit)
     if found and total["change_ns"] < total["noise_ns"]:
         found[0] += " A's own steps vary so much that this may be chance: record both for longer."
@@ -49,8 +50,18 @@ def time_failures(total: TotalRow, kernels: Sequence[KernelRow], limit: float) -
         found = _failures("The kernel time", total["a_kernel_ns"], kernel_rise, total["kernel_noise_ns"], limit)
     for row in kernels:
         if row["a_ns"] >= _GATED_SHARE * total["a_kernel_ns"]:
-            longer = row["slower_ns"] + row["clocks_ns"] + row["shapes_ns"]
+            longer = row["slower_ns"] + row["clocks_ns"] + row["shapes_ns"] + by_item * row["launches_ns"]
             found += _failures(f"The duration of {row['label']}", row["b_ns"] - longer, longer, row["noise_ns"], limit)
+    return found
+
+
+def class_failures(classes: Sequence[ClassRow], unit: Literal["ns", "energy_j"], limit: float) -> list[str]:
+    """Return a sentence for the whole mix, and for each class, whose time or energy rose by more than A's noise."""
+    found, rows = [], list[Mapping[str, Any]](classes)
+    for row in rows:
+        if (before := row[f"a_{unit}"]) and (after := row[f"b_{unit}"]):
+            subject = f"The {'time' if unit == 'ns' else 'energy'} of {row['name']}"
+            found += _failures(subject, before, after - before, row["noise_ns"] / max(row["a_ns"], 1) * before, limit)
     return found
 
 

@@ -2,38 +2,32 @@
 
 from kpipe.analysis.compare.result import PredictedRow
 from kpipe.analysis.prediction.known_fixes import FIXES
+from kpipe.analysis.prediction.mix import Mix
 from kpipe.analysis.prediction.result import Outcome
-from kpipe.analysis.prediction.step import Step
 from kpipe.core import database
 
 _GONE = 0.25  # a fix counts as made if less than this share of its saving is left to win
 
 
-def _is_made(fix: database.Row, after: Step) -> bool:
-    """Another change can take a fix's gain away without making it, so only those that can be made
-    in part go by that.
-    """
-    proposal = FIXES[fix["code"]](after)
-    if proposal is None or fix["code"] not in ("host_work", "kernel"):
-        return proposal is None
-    found = after.predict([proposal.change])
-    return bool(found.before_ns - found.after_ns < _GONE * fix["saved_ns"])
+def _is_made(fix: database.Row, after: Mix) -> bool:
+    """Say whether a fix no longer applies. One that can be made in part need only have little left to win."""
+    proposals = after.proposals(fix["code"])
+    if not proposals or fix["code"] not in ("host_work", "kernel"):
+        return not proposals
+    return bool(sum(after.savings_ns(proposals).values()) < _GONE * fix["saved_ns"])
 
 
 def predicted(in_a: database.Connection, in_b: database.Connection) -> list[PredictedRow]:
     """Return a row for each of A's fixes, or one row for those that B has made if that is any."""
     fixes = database.rows(in_a, "FROM fixes ORDER BY position")
-    after = Step(in_b) if fixes else None
-    if not after or not after.timelines or after.is_as_traced:
+    after = Mix(in_b) if fixes else None
+    if not after or not after.main.timelines or after.main.is_as_traced:
         return []
     made = [fix["code"] for fix in fixes if _is_made(fix, after)]
-    won_ns = (
-        database.rows(in_a, "SELECT max(plain_step_ns) AS ns FROM summary")[0]["ns"] - after.slowest.gpu["before_ns"]
-    )
+    won_ns = fixes[0]["saved_ns"] + fixes[0]["after_ns"] - after.before_ns
     if len(made) > 1:
-        before = Step(in_a)
-        proposals = (propose(before) for code, propose in FIXES.items() if code in made)
-        found = before.predict([proposal.change for proposal in proposals if proposal])
+        before = Mix(in_a)
+        found = before.predict([before.proposals(code) for code in FIXES if code in made])
         fixes = [vars(Outcome.of(found)) | {"code": ", ".join(made)}]
     elif made:
         fixes = [fix for fix in fixes if fix["code"] in made]

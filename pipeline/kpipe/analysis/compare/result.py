@@ -60,6 +60,19 @@ class PhaseRow(TotalRow):
     per_step: bool  # False for a phase outside the step, whose figures are for the whole run
 
 
+class ClassRow(TypedDict):
+    """The change of one class's step, or of its item. "all steps" is a main step with its share of the others."""
+
+    name: str
+    a_ns: float
+    b_ns: float
+    change_ns: float
+    noise_ns: float
+    significant: bool
+    a_energy_j: float | None
+    b_energy_j: float | None
+
+
 class PredictedRow(TypedDict):
     """What run A predicted for one or several of its `fixes`, beside what B won, for a step with no profiler."""
 
@@ -90,9 +103,11 @@ class Comparison:
     plain_ns: tuple[float | None, float | None]  # of A and B with no profiler; the rest is as traced
     plain_energy_j: tuple[float | None, float | None]
     predicted: list[PredictedRow]
+    classes: list[ClassRow]  # empty unless a run has several classes. The other figures are for the main one
 
     @property
     def changed(self) -> bool:
         """Whether any time or energy differs by more than its noise."""
         rows: list[ChangeRow] = [self.total, *self.kernels, *self.phases]
-        return any(row["significant"] or row["energy_significant"] for row in rows)
+        in_main_class = any(row["significant"] or row["energy_significant"] for row in rows)
+        return in_main_class or any(row["significant"] for row in self.classes)

@@ -6,11 +6,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kpipe.analysis.compare.causes import ShapeTime
+from kpipe.analysis.compare.mix import ClassTotals
 from kpipe.core.database import Connection, rows
 from kpipe.core.errors import KpipeError
 from kpipe.store.run import Run
 
-READS = ["_kernel_margins", "_path_totals", "_run_totals", "_step_totals", "_launch_groups", "_gap_groups"]
+READS = [
+    "_kernel_margins",
+    "_path_totals",
+    "_run_totals",
+    "_step_totals",
+    "_launch_groups",
+    "_gap_groups",
+    "_class_totals",
+]
 WHOLE_RUN = ""  # the path above all others
 _WHOLE_STEP = 0.99  # a cut that keeps this much of a step's busy time keeps the step
 
@@ -120,6 +129,7 @@ class Side:
         self.phases = {row["path"]: _PathTotals(**row) for row in rows(connection, "FROM _path_totals")}
         self.whole = _RunTotals(**rows(connection, "FROM _run_totals")[0])
         self.steps = _StepTotals(**rows(connection, "FROM _step_totals")[0])
+        self.classes = [ClassTotals(**row) for row in rows(connection, "FROM _class_totals")]
         launches = [_LaunchGroup(**row) for row in rows(connection, "FROM _launch_groups")]
         gaps = [_GapGroup(**row) for row in rows(connection, "FROM _gap_groups")]
         if not launches:

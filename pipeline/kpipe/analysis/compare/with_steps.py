@@ -15,7 +15,7 @@ from kpipe.store.run import Run
 def _changes(run: Run, step: str | None) -> StoredOptions | None:
     """Return the options with which the run must be analysed again, or None if it will do as it is."""
     if not step:
-        return None if "steps" in run.manifest.get("tables", ()) else {}
+        return None if "step_classes" in run.manifest.get("tables", ()) else {}
     with querying([run]) as connection:
         if connection.execute("FROM summary WHERE step_name = ?", [step]).fetchall():
             return None

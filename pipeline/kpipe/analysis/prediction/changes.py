@@ -104,4 +104,9 @@ def speed_up_host(timeline: Timeline, events: Array, factor: float) -> None:
 
 def faster_host(phase_ids: Collection[int], factor: float) -> Change:
     """Return the change that makes the host faster in some phases."""
-    return lambda timeline, case: speed_up_host(timeline, timeline.traced.where("phase_id", *phase_ids), factor)
+
+    def change(timeline: Timeline, case: Case) -> None:
+        inside = timeline.traced.where("phase_id", *phase_ids) | timeline.traced.where("inferred_phase_id", *phase_ids)
+        speed_up_host(timeline, inside, factor)
+
+    return change

@@ -9,6 +9,7 @@ import numpy as np
 from kpipe.analysis.attribution.kernel_patterns import kernels_of, matching_kernels
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.known_fixes import FIXES
+from kpipe.analysis.prediction.mix import Mix, Proposals
 from kpipe.analysis.prediction.result import Prediction
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Change
@@ -29,7 +30,7 @@ WITH RECURSIVE inside AS (
 )
 SELECT unnest([path, class_name]) AS name, 'module_id' AS key, module_id AS id FROM inside
 UNION ALL SELECT unnest([name, replace(name, 'aten::', '')]), 'operator_id', operator_id FROM operators
-UNION ALL SELECT category, 'kernel_id', kernel_id FROM kernels WHERE step_launches > 0
+UNION ALL SELECT category, 'kernel_id', kernel_id FROM kernels WHERE kernel_id IN (SELECT kernel_id FROM step_events)
 """
 
 
@@ -50,7 +51,7 @@ def _faster_kernels(step: Step, pattern: str, factor: float) -> Change:
     """A module, an operator or a category is named whole. Anything else is a pattern of kernels."""
     groups = database.rows(step.connection, _GROUPS)
     chosen = {(row["key"], row["id"]) for row in groups if row["name"] == pattern}
-    kernels = kernels_of(step.connection, "step_launches > 0")
+    kernels = kernels_of(step.connection, "kernel_id IN (SELECT kernel_id FROM step_events)")
     chosen = chosen or {("kernel_id", kernel_id) for kernel_id in matching_kernels(kernels, pattern)}
     if not chosen:
         near = _nearest(pattern, [*(row["name"] for row in groups), *(kernel.label for kernel in kernels)])
@@ -74,16 +75,13 @@ def _faster_host(step: Step, name: str, factor: float) -> Change:
     return changes.faster_host(chosen, factor)
 
 
-def _fixes(step: Step, codes: Sequence[str]) -> list[Change]:
+def _fixes(mix: Mix, codes: Sequence[str]) -> list[Proposals]:
     if unknown := set(codes) - FIXES.keys():
         raise KpipeError(f"--fix {unknown.pop()!r} is no fix that kpipe can simulate. Those are {', '.join(FIXES)}.")
-    found = []
-    for code in (code for code in FIXES if code in codes):
-        proposal = FIXES[code](step)
-        if proposal is None:
-            raise KpipeError(f"--fix {code} does not apply: the step has nothing that it would change")
-        found.append(proposal.change)
-    return found
+    found = {code: mix.proposals(code) for code in FIXES if code in codes}
+    if useless := [code for code, proposals in found.items() if not proposals]:
+        raise KpipeError(f"--fix {useless[0]} does not apply: the step has nothing that it would change")
+    return list(found.values())
 
 
 def _why_no_model(run: Run, step: Step) -> KpipeError:
@@ -103,12 +101,12 @@ def answer(
 ) -> Prediction:
     """Predict the step after all the changes together."""
     with querying([run]) as connection:
-        step = Step(connection)
+        mix = Mix(connection)
+        step = mix.main
         if not step.timelines:
             raise _why_no_model(run, step)
         wanted: list[Change] = [changes.remove_synchronisations] if no_sync else []
-        wanted += _fixes(step, fixes)
         wanted += [_faster_kernels(step, name, _checked("--speedup", name, by)) for name, by in speedups.items()]
         wanted += [_faster_host(step, name, _checked("--host-speedup", name, by)) for name, by in host_speedups.items()]
         wanted += [changes.use_graphs] if graphs else []
-        return step.predict(wanted)
+        return mix.predict(_fixes(mix, fixes), wanted)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kpipe.analysis.prediction import step as model
 from kpipe.analysis.prediction.known_fixes import FIXES, READS
+from kpipe.analysis.prediction.mix import Mix
 from kpipe.analysis.prediction.result import Outcome
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Table, node
@@ -43,18 +43,22 @@ RANKED, TOGETHER = Table("_fixes", Fix), Table("_fixes_together", Together)
 @node("fixes", reads=READS, makes=[RANKED, TOGETHER])
 def rank_fixes(context: Context) -> None:
     """Predict the step after each fix by itself, and after the best few."""
-    step, rows, changes = model.Step(context.connection), [], {}
-    for code, propose in FIXES.items() if step.timelines and not step.is_as_traced else ():
-        if (proposal := propose(step)) and (found := step.predict_if_worth(proposal.change, _WORTH_MAKING)):
+    mix, rows, proposed = Mix(context.connection), [], {}
+    for code in FIXES if mix.main.timelines and not mix.main.is_as_traced else ():
+        proposals = mix.proposals(code)
+        savings_ns = mix.savings_ns(proposals)
+        if sum(savings_ns.values()) > _WORTH_MAKING * mix.before_ns:
+            found = mix.predict([proposals])
             least = _WORTH_MAKING if found.after_high_ns < found.before_ns else _WORTH_TRYING
             if found.after_ns < (1 - least) * found.before_ns:
-                described = {name: value for name, value in vars(proposal).items() if name != "change"}
+                best = proposals[max(savings_ns, key=savings_ns.__getitem__)]
+                described = {name: value for name, value in vars(best).items() if name != "change"}
                 rows.append(Fix(**vars(Outcome.of(found)), code=code, **described))
-                changes[code] = proposal.change
+                proposed[code] = proposals
     context.write(RANKED, rows)
 
-    best, together = [fix.code for fix in sorted(rows, key=lambda fix: (-fix.saved_ns, fix.code))][:TOP], []
-    if len(best) > 1:
-        found = step.predict([change for code, change in changes.items() if code in best])
-        together.append(Together(**vars(Outcome.of(found)), fixes=len(best), codes=", ".join(best)))
+    leading, together = [fix.code for fix in sorted(rows, key=lambda fix: (-fix.saved_ns, fix.code))][:TOP], []
+    if len(leading) > 1:
+        found = mix.predict([proposals for code, proposals in proposed.items() if code in leading])
+        together.append(Together(**vars(Outcome.of(found)), fixes=len(leading), codes=", ".join(leading)))
     context.write(TOGETHER, together)

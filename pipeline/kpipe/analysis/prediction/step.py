@@ -32,16 +32,20 @@ _HOST_WITHOUT_PROFILER = 0.3  # at least this much of the host's time is left wi
 # What a kernel draws above idle at full speed in a real step, as a share of the limit: on the tensor cores, and
 # streaming over memory.
 _FULL_POWER_OF_PRODUCT, _FULL_POWER = 0.85, 0.55
-TABLES = ["step_events", "summary", "gpus", "kernels", "launches", "modules", "phases"]
+TABLES = ["step_events", "step_classes", "summary", "gpus", "kernels", "launches", "modules", "phases"]
 # Simulating every rank of a large job would take minutes. Of more than eight, only those that could set the pace are
 # simulated. Among ranks that launch the same kernels, those are the first by critical path, GPU time and host time.
 _EVENTS = """
-WITH loads AS (
+WITH of_class AS (
+    SELECT e.* FROM step_events e LEFT JOIN step_classes c USING (class_id)
+    WHERE if($name IS NULL, is_main IS NOT false, name = $name AND NOT is_main)
+),
+loads AS (
     SELECT rank, gpu, bit_xor(DISTINCT kernel_id) AS program, count(DISTINCT step_id) AS sampled,
         sum(own_ns - tracing_ns) FILTER (critical) / greatest(1, sampled - 1) AS path_ns,
         sum(own_ns) FILTER (kind IN ('kernel', 'transfer', 'graph')) / sampled AS gpu_ns,
         sum(own_ns - tracing_ns) FILTER (kind IN ('host', 'launch')) / sampled AS host_ns
-    FROM step_events GROUP BY rank, gpu
+    FROM of_class GROUP BY rank, gpu
 ),
 pacers AS (
     FROM loads QUALIFY count(*) OVER () <= 8
@@ -51,7 +55,7 @@ pacers AS (
     ORDER BY path_ns DESC, rank, gpu LIMIT 32
 )
 SELECT e.*, operator_id, module_id, location, model_location, class_name
-FROM step_events e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
+FROM of_class e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
     SELECT launch_id, operator_id, module_id, location, model_location FROM launches
     WHERE operator_id IS NOT NULL OR module_id IS NOT NULL OR coalesce(location, model_location) IS NOT NULL
 ) USING (launch_id)
@@ -59,6 +63,11 @@ FROM step_events e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
 ORDER BY rank, gpu, position
 """
 _KERNELS = "SELECT kernel_id, name, category FROM kernels SEMI JOIN step_events USING (kernel_id)"
+_GPUS_IN_CLASS = """
+SELECT g.*, idle_power_w, power_limit_w, c.plain_step_ns, 'corrected' AS plain_step_method,
+    coalesce(c.plain_step_ns, c.step_ns) AS before_ns, coalesce(c.plain_step_energy_j, c.step_energy_j) AS before_j
+FROM step_classes c JOIN summary USING (gpu) JOIN gpus g USING (gpu) WHERE c.name = ?
+"""
 _GPUS = """
 SELECT *, coalesce(plain_step_ns, step_ns) AS before_ns,
     if(plain_step_ns IS NULL, step_energy_j, plain_step_energy_j) AS before_j
@@ -79,18 +88,18 @@ def _fitted_to(timeline: Timeline, step_ns: float) -> Timeline:
 
 
 class Step:
-    """The steady step of a run. Several ranks go at the pace of the slowest, and the joules are that one's."""
+    """The step of one class, by default the main one. Ranks go at the pace of the slowest, whose joules count."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, class_name: str | None = None) -> None:
         self.connection = connection
-        gpus = database.rows(connection, _GPUS)
+        gpus = database.rows(connection, _GPUS_IN_CLASS, class_name) if class_name else database.rows(connection, _GPUS)
         by_gpu = {gpu["gpu"]: gpu for gpu in gpus}
         # A kernel's operator or the user may have decided its category.
         classes = {
             kernel_id: replace(classify(name), category=category)
             for kernel_id, name, category in connection.execute(_KERNELS).fetchall()
         }
-        events, self.timelines = connection.sql(_EVENTS).to_arrow_table(), []
+        events, self.timelines = connection.sql(_EVENTS, params={"name": class_name}).to_arrow_table(), []
         firsts = np.flatnonzero(events["position"].to_numpy() == 0).tolist()
         for rows in (events[first:last] for first, last in pairwise([*firsts, len(events)])):
             if gpu := by_gpu.get(rows["gpu"][0].as_py()):
@@ -104,6 +113,11 @@ class Step:
     def slowest(self) -> Timeline:
         """The timeline that sets the pace now."""
         return max(self.timelines, key=lambda timeline: timeline.step_ns)
+
+    @property
+    def before_ns(self) -> float:
+        """Its time now."""
+        return float(self.slowest.gpu["before_ns"])
 
     def _changed(self, changes: Sequence[Change], case: Case) -> list[Timeline]:
         changed = [timeline.copy() for timeline in self.timelines]
@@ -136,15 +150,13 @@ class Step:
         scale = min(1, self.slowest.gpu["before_ns"] / self.slowest.step_ns)
         return float(scale * (self.slowest.step_ns - max(each.step_ns for each in changed)))
 
-    def predict_if_worth(self, change: Change, share: float) -> Prediction | None:
-        """Predict a change only if it is likely to save more than this share. That spares two simulations."""
-        likely = self._changed([change], Case.LIKELY)
-        is_worth = self._saved_ns(likely) > share * self.slowest.gpu["before_ns"]
-        return self.predict([change], likely) if is_worth else None
+    def likely_saving_ns(self, change: Change) -> float:
+        """Return what a change is likely to save."""
+        return self._saved_ns(self._changed([change], Case.LIKELY))
 
-    def predict(self, changes: Sequence[Change], likely: list[Timeline] | None = None) -> Prediction:
+    def predict(self, changes: Sequence[Change]) -> Prediction:
         """Simulate the step with the changes. What that does not explain of the step today stays as it is."""
-        before_ns, likely = self.slowest.gpu["before_ns"], likely or self._changed(changes, Case.LIKELY)
+        before_ns, likely = self.before_ns, self._changed(changes, Case.LIKELY)
         saved_ns = self._saved_ns(likely)
         savings = [saved_ns, *(self._saved_ns(self._changed(changes, case)) for case in (Case.WORST, Case.BEST))]
         after_ns, path = before_ns - saved_ns, max(likely, key=lambda each: each.step_ns).path_ns()

@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 
 from kpipe.analysis.merge.gpus import GPUS, RunGpu
-from kpipe.analysis.roofline import annotated_work, formula_work
+from kpipe.analysis.roofline import annotated_work, formula_work, served_attention
 from kpipe.analysis.roofline.datasheets import rates_per_sm
 from kpipe.analysis.roofline.ncu_metrics import Work
 from kpipe.analysis.roofline.profiles import COUNTED_WORK, KERNEL_AND_SHAPE, PROFILE_ID, PROFILE_WORK, launch_keys
@@ -47,7 +47,7 @@ def _add_declared(context: Context, works: list[Work], work_id: Array, key: Arra
             works.append(work)
         work_id[launches] = numbers[identity]
 
-    for claim in chain(formula_work.claims(context), annotated_work.claims(context)):
+    for claim in chain(served_attention.claims(context), formula_work.claims(context), annotated_work.claims(context)):
         free = claim.activities[work_id[claim.activities] == NONE]
         if not claim.together:
             for kernel_and_shape, positions in groups(key[free]).items():
@@ -85,6 +85,7 @@ def _tensor_flops(work: Work) -> float | None:
         KERNEL_AND_SHAPE,
         *annotated_work.READS,
         *formula_work.READS,
+        *served_attention.READS,
     ],
     makes=[WORK_ID, PASS_ID, PASS_SIZE, WORK, formula_work.NEEDS],
 )

@@ -29,14 +29,17 @@ class StepEvent(Event):
 
     process: int = 0
     gpu: int = 0
+    class_id: int = 0
     position: int = 0
     critical: bool = False
 
 
 @dataclass
 class SimulatedStep:
-    """The steady step of one process on one GPU: as traced, as simulated in both ways, and as measured."""
+    """The step of one class: as traced, as simulated in both ways, and as measured."""
 
+    class_id: int
+    is_main: bool
     process: int
     gpu: int
     step_ns: float
@@ -95,7 +98,7 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
     )
     if not is_named and not context.read(PROCESSES)[steps.process].slows_host:
         return True
-    own = f"FROM _steps WHERE kind = 'steady' AND process = {steps.process} AND gpu = {steps.gpu}"
+    own = f"FROM _steps WHERE class_id = {steps.class_id}"
     return bool(context.value(f"SELECT avg(busy_ns) {own}") >= _NEARLY_ALWAYS * steps.step_ns)
 
 
@@ -106,7 +109,7 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
     in_parts=True,
 )
 def simulate_steps(context: Context) -> None:
-    """Simulate the sample of each process and GPU."""
+    """Simulate the sample of each class."""
     measured_ns = {each.process: each.step_ns for each in context.read(MEASURED) if each.step_ns}
     events, simulated, parts = [], [], []
     for each in sample.read(context):
@@ -114,6 +117,8 @@ def simulate_steps(context: Context) -> None:
         simulation = Simulation(Graph.of(rows))
         simulated.append(
             SimulatedStep(
+                class_id=steps.class_id,
+                is_main=steps.is_main,
                 process=steps.process,
                 gpu=steps.gpu,
                 step_ns=steps.step_ns,
@@ -128,11 +133,13 @@ def simulate_steps(context: Context) -> None:
         added = {
             "process": np.full(len(rows), steps.process),
             "gpu": np.full(len(rows), steps.gpu),
+            "class_id": np.full(len(rows), steps.class_id),
             "position": positions,
             "critical": np.isin(positions, simulation.critical_path.events),
         }
         events.append(pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | added))
-        parts.append(_path_parts(events[-1], simulation.critical_path))
+        if steps.is_main:
+            parts.append(_path_parts(events[-1], simulation.critical_path))
     context.write_arrow(STEP_EVENTS, events)
     context.write(SIMULATED_STEPS, simulated)
     context.write_arrow(PATH_PARTS, parts)

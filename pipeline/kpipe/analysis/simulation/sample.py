@@ -1,12 +1,13 @@
-"""Picks the few successive steps of each process that are simulated, and reads what happened in them."""
+"""Picks the few successive steps of each class that are simulated, and reads what happened in them."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 
-from kpipe.analysis.steps.detection import STEPS
+from kpipe.analysis.steps.detection import CLASSES, STEPS
 from kpipe.analysis.timeline.collectives import COLLECTIVE_LAUNCHES
-from kpipe.core.arrays import Array, groups
+from kpipe.core.arrays import NONE, Array, groups
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Resource, Table
 
@@ -16,6 +17,7 @@ _MOST_IF_EVEN, _MOST_IF_UNEVEN = (9, 2500), (33, 12_000)
 _UNEVEN = 0.1  # standard deviation over mean
 LARGEST_STEP = 100_000  # activities. A larger step is not simulated
 _STEPS_SEARCHED = 2000
+_WORTH_SIMULATING, _MOST_CLASSES = 0.005, 6  # a share of the time of all classes, and a number of them
 
 
 @dataclass
@@ -55,8 +57,10 @@ class Synchronisation:
 
 @dataclass
 class SampledSteps:
-    """The successive steps that stand for one process on one GPU."""
+    """The successive steps that stand for one class."""
 
+    class_id: int
+    is_main: bool
     first_step_id: int
     last_step_id: int
     process: int
@@ -77,19 +81,20 @@ class Sample:
 
 SAMPLES = Table("_samples", SampledSteps)
 SAMPLED_EVENTS = "_sampled_events"  # the rows of _every_event in those steps
-READS: list[Resource] = [STEPS, COLLECTIVE_LAUNCHES, "_every_event", "_synchronisations", "_waits"]
+READS: list[Resource] = [STEPS, CLASSES, COLLECTIVE_LAUNCHES, "_every_event", "_synchronisations", "_waits"]
 
 _IN_SAMPLES = """
-WITH sampled AS (SELECT first_step_id, unnest(range(first_step_id, last_step_id + 1)) AS step_id FROM _samples)
-FROM _every_event JOIN sampled USING (step_id)
+FROM _every_event WHERE step_id IN (SELECT unnest(range(first_step_id, last_step_id + 1)) FROM _samples)
 """
 _ACTIVITIES = """
-SELECT first_step_id, activity_id, step_id, kind, stream, start_ns, end_ns, tid, call_ns, call_end_ns, correlation_id,
+WITH sampled AS (SELECT class_id, unnest(range(first_step_id, last_step_id + 1)) AS step_id FROM _samples)
+SELECT class_id, activity_id, step_id, kind, stream, start_ns, end_ns, tid, call_ns, call_end_ns, correlation_id,
     in_graph IS TRUE OR kind = 'graph',
     coalesce(pageable AND (transfer <> 'host_to_device' OR bytes > 65536), false)
         OR (process, call_ns) IN (SELECT (process, start_ns) FROM _waits),
     transfer IS NOT DISTINCT FROM 'host_to_device', phase_id, collective_id IS NOT NULL, coalesce(wait_ns, 0)
-FROM _sampled_events LEFT JOIN _collective_launches USING (activity_id) WHERE call_end_ns IS NOT NULL
+FROM _sampled_events JOIN sampled USING (step_id) LEFT JOIN _collective_launches USING (activity_id)
+WHERE call_end_ns IS NOT NULL
 ORDER BY call_ns, correlation_id, start_ns, activity_id
 """
 # The facts of an early release know only that a call blocked its thread.
@@ -98,7 +103,7 @@ WITH known AS (
     FROM _synchronisations UNION ALL BY NAME
     SELECT 'unknown' AS kind, * FROM _waits WHERE input NOT IN (SELECT input FROM _synchronisations)
 )
-SELECT first_step_id, kind, tid, start_ns, end_ns, waiting_stream, awaited_stream, record_correlation_id
+SELECT class_id, kind, tid, start_ns, end_ns, waiting_stream, awaited_stream, record_correlation_id
 FROM known JOIN _samples USING (process) WHERE start_ns BETWEEN first_call_ns AND last_call_ns ORDER BY start_ns
 """
 
@@ -108,7 +113,8 @@ def _representative(step_id: Array, duration_ns: Array, activities: float) -> sl
     most_steps, most_activities = _MOST_IF_UNEVEN if duration_ns.std() > _UNEVEN * duration_ns.mean() else _MOST_IF_EVEN
     longest = int(np.clip(most_activities // activities, _FEWEST_STEPS, most_steps))
     ids, elapsed = step_id[:_STEPS_SEARCHED], np.cumsum(duration_ns[:_STEPS_SEARCHED])
-    best, best_error = slice(0, 1), np.inf
+    nearest = int(np.abs(duration_ns - duration_ns.mean()).argmin())
+    best, best_error = slice(nearest, nearest + 1), np.inf
     for timed in range(min(longest, len(ids)) - 1, 0, -1):
         error = np.abs((elapsed[timed:] - elapsed[:-timed]) / timed - duration_ns.mean())
         error[ids[timed:] - ids[:-timed] != timed] = np.inf
@@ -120,21 +126,29 @@ def _representative(step_id: Array, duration_ns: Array, activities: float) -> sl
 
 
 def read(context: Context) -> list[Sample]:
-    """Return a sample for each process and GPU that has steps whose calls are in the trace."""
-    member, step_id, process, gpu, first_call, last_call, duration, activities = context.arrays(
-        "SELECT on_gpu(process, gpu), step_id, process, gpu, first_call_ns, last_call_ns, end_ns - start_ns, activities"
-        " FROM _steps WHERE kind = 'steady' ORDER BY step_id"
+    """Return a sample for each class that takes some time, and whose calls are in the trace."""
+    class_id, first_call, last_call, duration, activities = context.arrays(
+        f"SELECT coalesce(class_id, {NONE}), first_call_ns, last_call_ns, end_ns - start_ns, activities"
+        " FROM _steps ORDER BY step_id"
     )
-    chosen = []
-    for own in groups(member).values():
-        if (size := activities[own].mean()) <= LARGEST_STEP:
-            first, last = own[_representative(step_id[own], duration[own], size)][[0, -1]]
-            found = step_id[first], step_id[last], process[first], gpu[first], first_call[first], last_call[last]
-            chosen.append(SampledSteps(*found, duration[own].mean()))
+    chosen, steps_of = [], groups(class_id)
+    for _, group in groupby(context.read(CLASSES), lambda each: (each.process, each.gpu)):
+        classes = list(group)
+        times_ns = {each.class_id: duration[steps_of[each.class_id]].sum() for each in classes}
+        earliest = min(steps_of[each.class_id][0] for each in classes)
+        for each in sorted(classes, key=lambda each: (not each.is_main, -times_ns[each.class_id]))[:_MOST_CLASSES]:
+            own = steps_of[each.class_id]
+            matters = each.is_main or times_ns[each.class_id] >= _WORTH_SIMULATING * sum(times_ns.values())
+            if matters and (size := activities[own].mean()) <= LARGEST_STEP:
+                first, last = own[_representative(own, duration[own], size)][[0, -1]]
+                if first == last > earliest and activities[first - 1] <= LARGEST_STEP:
+                    first -= 1  # a step of another class fills the queues
+                found = first, last, each.process, each.gpu, first_call[first], last_call[last], duration[own].mean()
+                chosen.append(SampledSteps(each.class_id, each.is_main, *found))
     context.write(SAMPLES, chosen)
     context.create_table(SAMPLED_EVENTS, _IN_SAMPLES)
 
-    samples = {steps.first_step_id: Sample(steps) for steps in chosen}
+    samples = {steps.class_id: Sample(steps) for steps in chosen}
     for key, *fields in context.tuples(_ACTIVITIES):
         samples[key].activities.append(Activity(*fields))
     for key, *fields in context.tuples(_SYNCHRONISATIONS):

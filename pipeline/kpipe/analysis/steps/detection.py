@@ -1,35 +1,27 @@
-"""Cuts the work of each process on each GPU into steps.
+"""Finds the steps of each process on each GPU, and their classes.
 
 Steps tile the GPU's timeline: one begins when the last activity of the one before it ends. So a wait for the next
 batch belongs to the step that waited.
 """
 
-import difflib
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from kpipe.analysis.activity_columns import END_NS, GPU, MEMBER, PROCESS, START_NS
-from kpipe.analysis.attribution.joining import SLOWED, Stretch
-from kpipe.analysis.attribution.kernel_patterns import matching_kernels
-from kpipe.analysis.attribution.labels import LABELS
-from kpipe.analysis.attribution.nvtx import RANGE_TREE, SELECTED
-from kpipe.analysis.attribution.paths import PATHS
-from kpipe.analysis.steps import choice, layers, repeats, steadiness
-from kpipe.analysis.steps.repeats import RangeInstances, Repeat
-from kpipe.analysis.steps.sequence import READS, HostCalls, Sequence, call_order, running_sum
+from kpipe.analysis.activity_columns import GPU, MEMBER, PROCESS
+from kpipe.analysis.attribution.nvtx import SELECTED
+from kpipe.analysis.steps import classes, finder, profile, stalls, steadiness, trends
+from kpipe.analysis.steps.classes import StepClass
+from kpipe.analysis.steps.finder import Finder, Found, Window
+from kpipe.analysis.steps.sequence import running_sum
 from kpipe.analysis.steps.steadiness import StepKind
-from kpipe.core.arrays import NONE, Array, groups
-from kpipe.core.errors import CutError
-from kpipe.core.text import shortened
+from kpipe.core.arrays import NONE, Array, groups, with_nulls
 from kpipe.engine.context import Context
 from kpipe.engine.declarations import Column, Table, node
 
 STEP_ID = Column("step_id", np.int32, "Its row in `_steps`.")
-STEADY = Column("steady", np.bool_, "Whether it belongs to a steady step.")
-_MOST_SUGGESTED = 6
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
+STEADY = Column("steady", np.bool_, "Whether it belongs to a steady step of the main class.")
 
 
 @dataclass
@@ -41,204 +33,162 @@ class Step:
     gpu: int
     source: str
     name: str | None
+    evidence: str
     kind: str
+    class_id: int | None
     start_ns: int
     end_ns: int
     first_call_ns: int
     last_call_ns: int
     activities: int
     busy_ns: float
-
-
-STEPS = Table("_steps", Step)
+    micro_batches: int | None
+    batch_size: int | None
+    tokens: int | None
 
 
 @dataclass
-class _Window:
-    """The stretch of a member's activities that the run's cuts reach, and what lies around it."""
+class ClassRow:
+    """A class of one process on one GPU."""
 
-    sequence: Sequence
-    previous_end_ns: int | None
-    previous_call_ns: float
-    next_call_ns: float
-
-    @classmethod
-    def of(cls, context: Context, ids: Array) -> "_Window | None":
-        ids, call_ns = call_order(context, ids)
-        kept = np.flatnonzero(context.column(SELECTED, ids))
-        if not len(kept):
-            return None
-        first, last = kept[0], kept[-1] + 1
-        if context.options.start_ns is None and context.options.end_ns is None:  # --range keeps parts of whole steps
-            spare = (last - first) // max(1, np.count_nonzero(np.diff(kept) > 1))
-            first, last = (max(0, first - spare), last + spare) if len(kept) < last - first else (first, last)
-        sequence = Sequence(context, int(context.column(PROCESS, ids[:1])[0]), ids[first:last], call_ns[first:last])
-        previous_end_ns = int(context.column(END_NS, ids[:first]).max()) if first else None
-        previous_call_ns = call_ns[first - 1] if first else -np.inf
-        return cls(sequence, previous_end_ns, previous_call_ns, call_ns[last] if last < len(ids) else np.inf)
+    class_id: int
+    process: int
+    gpu: int
+    name: str
+    family: str
+    is_main: bool
 
 
-class _Finder:
-    """Finds the steps of one member after another."""
+STEPS, CLASSES = Table("_steps", Step), Table("_classes", ClassRow)
+
+
+def _follow_trend(context: Context, gpu: int, found: Found, main: StepClass, kind: Array) -> None:
+    """Name a drift. Where the same work has changed its pace, only the later steps count."""
+    steps = main.steps[kind[main.steps] == StepKind.STEADY]
+    if not (trend := trends.find(found.measures.duration_ns[steps])):
+        return
+    times = {"gpu": gpu, "first_ns": trend.first_ns, "last_ns": trend.last_ns}
+    if trend.change is None:
+        context.report("step_drifts", **times)
+        return
+    earlier, later = steps[: trend.change], steps[trend.change :]
+    is_same_work = np.isin(found.measures.content[earlier], found.measures.content[later]).mean() > 0.5
+    if is_same_work and len(later) >= len(steps) / 4:
+        kind[earlier] = StepKind.EARLIER_REGIME
+        context.report("regime_changed", **times, earlier=len(earlier), later=len(later))
+    else:
+        context.report("step_changes", **times)
+
+
+def _counted_classes(context: Context, gpu: int, found: Found, kept: Array) -> tuple[list[StepClass], Array]:
+    """Return the classes with only the steps that count in them, and the StepKind of every step."""
+    measures, counted = found.measures, []
+    kind = np.full(len(measures.size), StepKind.OTHER_WORK, np.int8)
+    kind[found.is_slowed] = StepKind.NAMED
+    for number, each in enumerate(classes.sort_steps(found.sequence, found.cut, measures, kept)):
+        is_main = number == 0
+        if not is_main and (found.is_slowed[each.steps].all() or (len(each.steps) == 1 and not each.is_marked)):
+            continue
+        kind[each.steps] = steadiness.classify(measures.only(each.steps), found.is_slowed[each.steps], is_main)
+        if is_main:
+            _follow_trend(context, gpu, found, each, kind)
+        steps = each.steps[kind[each.steps] == StepKind.STEADY]
+        stalled = stalls.recurring(steps, measures.duration_ns, measures.busy_ns, found.last_calls_ns, found.ranges)
+        counted.append(replace(each, steps=np.setdiff1d(steps, stalled[1]) if stalled else steps))
+        if stalled:
+            counted.append(replace(each, name=f"{each.name} + {stalled[0]}", steps=stalled[1]))
+
+    # What ends before the main class has got going is a warm-up, however often it was repeated.
+    begin = counted[0].steps[0]
+    is_set_up = [each.steps[-1] < begin and not each.is_marked and each.name in ("step", "other") for each in counted]
+    for each, skipped in zip(counted[1:], is_set_up[1:], strict=True):
+        kind[each.steps] = StepKind.OTHER_WORK if skipped else StepKind.RECURRING
+    kind[:begin][kind[:begin] == StepKind.OTHER_WORK] = StepKind.WARM_UP
+    counted = [each for each, skipped in zip(counted, is_set_up, strict=True) if not skipped]
+    classes.number_namesakes(counted)
+    return counted, kind
+
+
+def _amounts(found: Found, counted: list[StepClass]) -> dict[str, Array]:
+    """Return each step's micro-batches, batch size and tokens, with NONE where they are unknown."""
+    edges, main = found.cut.edges, found.cut.repeats[0]
+    amounts = {name: np.full(len(edges) - 1, NONE) for name in ("micro_batches", "batch_size", "tokens")}
+    for each in counted:
+        if (found.measures.updates[each.steps] > 0).all():
+            amounts["micro_batches"][each.steps] = profile.micro_batches(
+                found.sequence, edges[each.steps], edges[each.steps + 1]
+            )
+    for step in np.flatnonzero(found.cut.origin == 0) if main.served else ():
+        served = (main.served or [])[np.searchsorted(main.edges, edges[step + 1]) - 1]
+        amounts["batch_size"][step], amounts["tokens"][step] = served.batch_size, served.tokens or NONE
+    return amounts
+
+
+class _Rows:
+    """Collects the rows of one member after another."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
-        self._calls = HostCalls.read(context)
-        self._modules = layers.KnownModules(context)
-        self._paths = {path.path_id: path for path in context.read(PATHS)}
-        process, *self._ranges = context.arrays(
-            "SELECT process, path_id, start_ns, end_ns FROM _ranges JOIN _range_tree USING (range_id)"
-            " WHERE kind <> 'operator' ORDER BY range_id"
-        )
-        self._ranges_of = groups(process)
+        self._context, self.count = context, 0
+        self.steps: list[pa.Table] = []
+        self.classes: list[ClassRow] = []
+        self.step_id = np.full(context.activity_count, NONE, np.int32)
+        self.is_steady = np.zeros(context.activity_count, bool)
 
-    def _whole_ranges(self, window: _Window) -> RangeInstances:
-        """Return the process's ranges, less those that have work outside the window."""
-        own = self._ranges_of.get(window.sequence.process, np.empty(0, np.int64))
-        path_id, start_ns, end_ns = (values[own] for values in self._ranges)
-        is_whole = (start_ns > window.previous_call_ns) & (end_ns <= window.next_call_ns)
-        return RangeInstances(path_id[is_whole], start_ns[is_whole], end_ns[is_whole])
+    def add(self, found: Found, gpu: int) -> None:
+        context, sequence, cut = self._context, found.sequence, found.cut
+        kept = np.flatnonzero(np.diff(running_sum(sequence.column(SELECTED))[cut.edges]) > 0)
+        if not len(kept):
+            return
+        if steadiness.compiles_recur(measures := found.measures.only(kept)):
+            context.report("compiles_recur", gpu=gpu, share=np.mean(measures.loads > 0))
+        counted, kind = _counted_classes(context, gpu, found, kept)
+        numbers, class_id = np.full(len(kind), NONE), np.full(len(kind), NONE)
+        numbers[kept] = self.count + np.arange(len(kept))
+        for each in counted:
+            class_id[each.steps] = len(self.classes)
+            self.classes.append(
+                ClassRow(len(self.classes), sequence.process, gpu, each.name, each.family, each is counted[0])
+            )
+        inside = sequence.ids[cut.edges[0] : cut.edges[-1]]
+        self.step_id[inside] = np.repeat(numbers, found.measures.size)
+        self.is_steady[inside] = np.repeat(kind == StepKind.STEADY, found.measures.size)
 
-    def _named(self, wanted: str, ranges: RangeInstances, sequence: Sequence) -> Repeat | None:
-        """Return the repeat that --step names: a range, or else a kernel that each step launches once."""
-        path_ids = [
-            path.path_id
-            for path in self._paths.values()
-            for spelling in (path.path, repeats.without_numbers(path.path), path.name)
-            if f"/{spelling}".endswith(f"/{wanted}")
-        ]
-        if path_ids:
-            chosen = np.isin(ranges.path_id, path_ids)
-            instances = ranges.start_ns[chosen], ranges.end_ns[chosen]
-            return repeats.from_range(wanted, *instances, sequence, sequence.busy_before)
-        is_marker = np.isin(sequence.kernel_ids, matching_kernels(self._context.read(LABELS), wanted))
-        positions = np.flatnonzero(is_marker[sequence.symbol])
-        return repeats.cut_at("kernel", wanted, positions, sequence.busy_before) if len(positions) > 1 else None
-
-    def repeat(self, window: _Window) -> Repeat | None:
-        """Return the member's step, with its edges where steps begin."""
-        sequence, ranges = window.sequence, self._whole_ranges(window)
-        if self._context.options.step:
-            found = self._named(self._context.options.step, ranges, sequence)
-        else:
-            work = repeats.work_before(sequence, self._calls.times(sequence.process, loads=True))
-            paths = {path_id: path.path for path_id, path in self._paths.items()}
-            by_range = repeats.from_ranges(ranges, paths, sequence, work)
-            found = choice.choose(repeats.from_markers(sequence, work), by_range, sequence, work[-1])
-        if found and found.host_start_ns is None:
-            edges = choice.edges_of_pattern(found, sequence)
-            found = replace(found, edges=edges) if len(edges) > 1 else None
-        if found and found.source == "pattern" and self._modules.are_layers(sequence.ids, found.edges):
-            return None
-        return found
-
-    def _slowed(self, sequence: Sequence) -> list[Stretch]:
-        return [each for each in self._context.read(SLOWED) if each.process == sequence.process]
-
-    def are_slowed(self, sequence: Sequence, edges: Array) -> Array:
-        """Say for each step whether any of its calls was made while kpipe's own recording slowed the host."""
-        first_ns, last_ns = sequence.call_ns[edges[:-1]], sequence.call_ns[edges[1:] - 1]
-        is_slowed = np.zeros(len(first_ns), bool)
-        for stretch in self._slowed(sequence):
-            is_slowed |= (first_ns <= stretch.end_ns) & (last_ns >= stretch.start_ns)
-        return is_slowed
-
-    def measure(self, repeat: Repeat, window: _Window) -> tuple[Array, steadiness.Measures]:
-        """Return the times at which the steps begin and the last one ends, and what each did."""
-        sequence, edges = window.sequence, repeat.edges
-        reached_ns = np.maximum.accumulate(sequence.column(END_NS))
-        asked_ns = sequence.call_ns[edges[0]] if repeat.host_start_ns is None else repeat.host_start_ns[0]
-        previous_ns = reached_ns[edges[0] - 1] if edges[0] else window.previous_end_ns
-        first_activity_ns = sequence.column(START_NS)[edges[0] : edges[1]].min()
-        times_ns = np.append(0, reached_ns[edges[1:] - 1])
-        times_ns[0] = min(max(asked_ns, previous_ns or asked_ns), first_activity_ns)
-        # The first step also has the wait before it, unless that is set-up and so longer than any later step.
-        if previous_ns is not None and times_ns[1] - previous_ns <= np.diff(times_ns).max():
-            times_ns[0] = min(previous_ns, first_activity_ns)
-        # The time that the hook took between two steps, as to save its trace, goes to the earlier one.
-        first_calls_ns = sequence.call_ns[edges[:-1]]
-        for stretch in self._slowed(sequence):
-            if 0 < (step := np.searchsorted(first_calls_ns, stretch.end_ns, side="right")) < len(first_calls_ns):
-                times_ns[step] = max(times_ns[step], min(stretch.end_ns, times_ns[step + 1]))
-
-        last_calls_ns = np.append(asked_ns, sequence.call_ns[edges[1:] - 1])
-        loads, allocations = (
-            np.diff(np.searchsorted(self._calls.times(sequence.process, are_loads), last_calls_ns))
-            for are_loads in (True, False)
-        )
-        scrambled = ((sequence.symbol.astype(np.uint64) + np.uint64(1)) * _SCRAMBLE) ** np.uint64(3)
-        return times_ns, steadiness.Measures(
-            duration_ns=np.diff(times_ns),
-            busy_ns=np.diff(sequence.busy_before[edges]),
-            size=np.diff(edges),
-            content=np.diff(running_sum(scrambled)[edges]),
-            updates=np.diff(sequence.updates_before[edges]),
-            loads=loads,
-            allocations=allocations,
-        )
-
-    def unmatched(self, wanted: str) -> CutError:
-        """Return the error for a --step that cuts no steps."""
-        known = {shortened(path.name) for path in self._paths.values()}
-        known |= {kernel.label for kernel in self._context.read(LABELS)}
-        near = ", ".join(map(repr, difflib.get_close_matches(wanted, sorted(known), _MOST_SUGGESTED, cutoff=0)))
-        message = f"--step {wanted!r} names no range with GPU work in it, and no kernel that repeats."
-        return CutError(f"{message} The nearest are {near}." if near else message, ["step"])
+        amounts = _amounts(found, counted)
+        if (passes := np.median(amounts["micro_batches"][counted[0].steps])) > 1 and not context.options.step:
+            context.report("micro_batches", gpu=gpu, passes=passes, range=cut.repeats[0].other_reading)
+        of_origin = {
+            name: pa.array([getattr(each, name) for each in cut.repeats], pa.string())
+            for name in ("source", "name", "evidence")
+        }
+        columns = {
+            "step_id": numbers,
+            "process": np.full(len(kind), sequence.process),
+            "gpu": np.full(len(kind), gpu),
+            **{name: values.take(cut.origin) for name, values in of_origin.items()},
+            "kind": pa.array([each.name.lower() for each in StepKind]).take(kind),
+            "class_id": with_nulls(class_id, class_id == NONE),
+            "start_ns": found.times_ns[:-1],
+            "end_ns": found.times_ns[1:],
+            "first_call_ns": sequence.call_ns[cut.edges[:-1]],
+            "last_call_ns": found.last_calls_ns,
+            "activities": found.measures.size,
+            "busy_ns": found.measures.busy_ns,
+            **{name: with_nulls(values, values == NONE) for name, values in amounts.items()},
+        }
+        self.steps.append(pa.table(columns).cast(STEPS.schema).take(kept))
+        self.count += len(kept)
 
 
-def _steps_of_member(context: Context, finder: _Finder, ids: Array, step_id: Array, first_id: int) -> pa.Table | None:
-    """Return one member's rows, and note in `step_id` to which of them its activities belong."""
-    window = _Window.of(context, ids)
-    repeat = finder.repeat(window) if window else None
-    if window is None or repeat is None:
-        return None
-    sequence, edges = window.sequence, repeat.edges
-    times_ns, measures = finder.measure(repeat, window)
-    is_kept = np.diff(running_sum(sequence.column(SELECTED))[edges]) > 0
-    if not is_kept.any():
-        return None
-    measures, is_slowed = measures.only(is_kept), finder.are_slowed(sequence, edges)[is_kept]
-    gpu, count = int(context.column(GPU, ids[:1])[0]), int(is_kept.sum())
-    if steadiness.compiles_recur(measures):
-        context.report("compiles_recur", gpu=gpu, share=np.mean(measures.loads > 0))
-
-    numbers = np.where(is_kept, first_id + np.cumsum(is_kept) - 1, NONE)
-    step_id[sequence.ids[edges[0] : edges[-1]]] = np.repeat(numbers, np.diff(edges))
-    columns = {
-        "step_id": numbers[is_kept],
-        "process": np.full(count, sequence.process),
-        "gpu": np.full(count, gpu),
-        "source": pa.repeat(repeat.source, count),
-        "name": pa.repeat(pa.scalar(repeat.name, pa.string()), count),
-        "kind": pa.array([kind.name.lower() for kind in StepKind]).take(steadiness.classify(measures, is_slowed)),
-        "start_ns": times_ns[:-1][is_kept],
-        "end_ns": times_ns[1:][is_kept],
-        "first_call_ns": sequence.call_ns[edges[:-1]][is_kept],
-        "last_call_ns": sequence.call_ns[edges[1:] - 1][is_kept],
-        "activities": measures.size,
-        "busy_ns": measures.busy_ns,
-    }
-    return pa.table(columns).cast(STEPS.schema)
-
-
-@node(
-    "steps",
-    reads=[*READS, *layers.READS, MEMBER, GPU, PROCESS, SELECTED, PATHS, RANGE_TREE, SLOWED, "_ranges"],
-    makes=[STEP_ID, STEADY, STEPS],
-)
+@node("steps", reads=[*finder.READS, MEMBER, GPU, PROCESS], makes=[STEP_ID, STEADY, STEPS, CLASSES])
 def find_steps(context: Context) -> None:
     """Go through the processes and the GPUs that each uses."""
-    finder, step_id = _Finder(context), np.full(context.activity_count, NONE, np.int32)
-    tables, count = [STEPS.schema.empty_table()], 0
+    searcher, rows = Finder(context), _Rows(context)
     for ids in groups(context.column(MEMBER)).values():
-        if rows := _steps_of_member(context, finder, ids, step_id, count):
-            tables.append(rows)
-            count += len(rows)
-    if context.options.step and not count:
-        context.refuse("--step", finder.unmatched(context.options.step))
-
-    steps = pa.concat_tables(tables).combine_chunks()
-    context.write_arrays(STEPS, **{name: steps[name] for name in steps.column_names})
-    (steady_ids,) = context.arrays("SELECT step_id FROM _steps WHERE kind = 'steady'")
-    context.put_column(STEP_ID, step_id)
-    context.put_column(STEADY, np.isin(np.arange(count + 1), steady_ids)[step_id])
+        if (window := Window.of(context, ids)) and (found := searcher.find(window)):
+            rows.add(found, int(context.column(GPU, ids[:1])[0]))
+    if context.options.step and not rows.count:
+        context.refuse("--step", searcher.unmatched(context.options.step))
+    context.write_arrow(STEPS, rows.steps)
+    context.write(CLASSES, rows.classes)
+    context.put_column(STEP_ID, rows.step_id)
+    context.put_column(STEADY, rows.is_steady)

@@ -5,8 +5,6 @@ about equal length. Every kernel is a possible marker, and so is a kernel with o
 The instances of an NVTX range cut the sequence likewise. The cost is linear in the launches.
 """
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +12,16 @@ from typing import Literal
 
 import numpy as np
 
+from kpipe.analysis.attribution.paths import RangePath
 from kpipe.analysis.roofline.profiles import KERNEL_AND_SHAPE
-from kpipe.analysis.steps.sequence import CROSSES_BUS, Sequence, running_sum
+from kpipe.analysis.steps.sequence import Sequence, running_sum
+from kpipe.analysis.steps.serving import Served
 from kpipe.core.arrays import Array, factorize, groups
 
 Source = Literal["range", "profiler_step", "pattern", "kernel"]
 
 FEWEST_REPEATS = 3
+MORE_OFTEN = 1.5  # a repeat that comes this many times as often as another lies inside it
 ALIKE_SIZE = 0.15  # intervals whose launch counts differ by up to this share are of one kind
 _MARKERS_OF_ONE_COUNT = 3  # kernels that come equally often cut alike, so a few of them are tried
 _AUTOTUNING_S, _SET_UP_WEIGHT = 1.0, 0.05
@@ -36,7 +37,13 @@ class Repeat:
     edges: Array
     work: Array  # for each interval; for a range, only the work inside it
     all_work: float  # between the first edge and the last
-    host_start_ns: Array | None = None  # of each instance of a range
+    evidence: str  # as in the table `steps`
+    is_by_marker: bool = False  # whether its edges are a kernel's launches, which may lie anywhere in a step
+    other_reading: str | None = None  # a range that could be taken for the step as well
+    # These three have an entry for each instance of a range.
+    host_start_ns: Array | None = None
+    own_ends: Array | None = None  # the position after its last launch
+    served: list[Served] | None = None
 
     @cached_property
     def sizes(self) -> Array:
@@ -56,12 +63,12 @@ class Repeat:
     @cached_property
     def count(self) -> int:
         """How often it repeats. Every instance of a range counts."""
-        return int(self.is_typical.sum()) if self.source == "pattern" else len(self.sizes)
+        return int(self.is_typical.sum()) if self.is_by_marker else len(self.sizes)
 
     @cached_property
     def held(self) -> float:
         """The work in the intervals that count."""
-        return float(self.work[self.is_typical].sum() if self.source == "pattern" else self.work.sum())
+        return float(self.work[self.is_typical].sum() if self.is_by_marker else self.work.sum())
 
     @property
     def density(self) -> float:
@@ -76,7 +83,7 @@ def work_before(sequence: Sequence, loads_ns: Array) -> Array:
     model to the GPU before the kernels get going. The other is an autotuner, which loads a kernel, repeats it for a
     moment, and loads the next.
     """
-    work, crosses_bus = np.diff(sequence.busy_before), sequence.column(CROSSES_BUS)
+    work, crosses_bus = np.diff(sequence.busy_before), sequence.is_upload | sequence.is_download
     computed = np.cumsum(np.where(crosses_bus, 0, work))
     is_set_up = crosses_bus & (computed < _GETTING_GOING * computed[-1])
     if len(loads_ns) > 1:
@@ -86,9 +93,10 @@ def work_before(sequence: Sequence, loads_ns: Array) -> Array:
     return running_sum(work)
 
 
-def cut_at(source: Source, name: str | None, edges: Array, work: Array) -> Repeat:
-    """Return the repeat with these edges. `work` is a running sum."""
-    return Repeat(source, name, edges, np.diff(work[edges]), float(work[edges[-1]] - work[edges[0]]))
+def cut_at(source: Source, name: str | None, edges: Array, work: Array, sign: str | None = None) -> Repeat:
+    """Return the repeat with these edges, which a `sign` gives or else a marker. `work` is a running sum."""
+    all_work = float(work[edges[-1]] - work[edges[0]])
+    return Repeat(source, name, edges, np.diff(work[edges]), all_work, sign or "mark", is_by_marker=not sign)
 
 
 def _markers(symbol: Array) -> Iterator[Array]:
@@ -112,39 +120,47 @@ def from_markers(sequence: Sequence, work: Array) -> Iterator[Repeat]:
 
 @dataclass
 class RangeInstances:
-    """The ranges of one process, in order of start."""
+    """Ranges in order of start. `served` has what the marks of a server say, by range_id."""
 
+    paths: list[RangePath]
+    served: dict[int, Served]
+    range_id: Array
     path_id: Array
     start_ns: Array
     end_ns: Array
 
+    def only(self, picked: Array) -> "RangeInstances":
+        """Return some of them."""
+        arrays = self.range_id, self.path_id, self.start_ns, self.end_ns
+        return RangeInstances(self.paths, self.served, *(each[picked] for each in arrays))
 
-def without_numbers(path: str) -> str:
-    """Return what "step 1" and "step 2", or ProfilerStep#3, have in common."""
-    return re.sub(r"[\s#_:=-]*\d+", "", path)
 
-
-def from_range(name: str, start_ns: Array, end_ns: Array, sequence: Sequence, work: Array) -> Repeat | None:
-    """Return the repeat that the instances of a range make, or None if none has work in the sequence."""
-    first, last = np.searchsorted(sequence.call_ns, start_ns), np.searchsorted(sequence.call_ns, end_ns)
-    last = np.maximum(last, np.searchsorted(sequence.call_ns, start_ns, side="right"))
+def from_range(name: str, ranges: RangeInstances, sequence: Sequence, work: Array) -> Repeat | None:
+    """Return the repeat that the outermost of these ranges make, or None if none has work in the sequence."""
+    first, last = np.searchsorted(sequence.call_ns, ranges.start_ns), np.searchsorted(sequence.call_ns, ranges.end_ns)
+    last = np.maximum(last, np.searchsorted(sequence.call_ns, ranges.start_ns, side="right"))
     is_outermost = first >= np.append(0, np.maximum.accumulate(last)[:-1])
     counts = (last > first) & is_outermost
     if not counts.any():
         return None
-    first, last = first[counts], last[counts]
+    first, last, ranges = first[counts], last[counts], ranges.only(counts)
     source: Source = "profiler_step" if name.startswith("ProfilerStep") else "range"
     edges = np.append(first, last[-1])
-    return Repeat(source, name, edges, work[last] - work[first], work[edges[-1]] - work[edges[0]], start_ns[counts])
+    found = Repeat(source, name, edges, work[last] - work[first], work[edges[-1]] - work[edges[0]], "mark")
+    found.host_start_ns, found.own_ends = ranges.start_ns, last
+    if ranges.served and ranges.served.keys() >= set(ranges.range_id.tolist()):
+        found.served = [ranges.served[range_id] for range_id in ranges.range_id.tolist()]
+    return found
 
 
-def from_ranges(ranges: RangeInstances, paths: dict[int, str], sequence: Sequence, work: Array) -> Iterator[Repeat]:
-    """Yield a repeat for each path. Paths that differ only in their numbers count as one."""
-    instances, alike = groups(ranges.path_id), defaultdict(list)
-    for path_id in instances:
-        alike[without_numbers(paths[path_id])].append(path_id)
-    for path, path_ids in alike.items():
-        chosen = np.sort(np.concatenate([instances[path_id] for path_id in path_ids]))
-        name = (paths[path_ids[0]] if len(path_ids) == 1 else path).rpartition("/")[2]
-        if repeat := from_range(name, ranges.start_ns[chosen], ranges.end_ns[chosen], sequence, work):
+def from_server(ranges: RangeInstances, sequence: Sequence, work: Array) -> Repeat | None:
+    """Return the steps that a server has marked."""
+    marks = ranges.only(np.isin(ranges.range_id, list(ranges.served)))
+    return from_range(ranges.paths[marks.path_id[0]].name, marks, sequence, work) if len(marks.path_id) else None
+
+
+def from_ranges(ranges: RangeInstances, sequence: Sequence, work: Array) -> Iterator[Repeat]:
+    """Yield a repeat for each path."""
+    for path_id, instances in groups(ranges.path_id).items():
+        if repeat := from_range(ranges.paths[path_id].path.rpartition("/")[2], ranges.only(instances), sequence, work):
             yield repeat

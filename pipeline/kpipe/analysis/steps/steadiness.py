@@ -1,6 +1,6 @@
-"""Tells the steady steps from warm-up, compiles and other work.
+"""Tells the steady steps of one class from those that warm up or compile.
 
-Stalls that recur, such as a loader's or a checkpoint's, are part of the steady state, and their steps stay.
+Stalls that recur are part of the steady state, and their steps stay.
 """
 
 from dataclasses import dataclass
@@ -23,17 +23,19 @@ class StepKind(IntEnum):
     AUTOTUNE = 4
     OTHER_WORK = 5
     NAMED = 6
+    RECURRING = 7
+    EARLIER_REGIME = 8
 
 
 # All of these were chosen. They are multiples of the usual figure, or shares of the steps.
 _SLOW = 1.5
 _TUNING_LAUNCHES = 2
 _TOLERANCE = 0.1
-_ALIKE_WORK, _MOSTLY = 0.25, 0.75
 _RECURRING = 0.25
 _LEAD = 1 / 3  # warm-up is looked for in this share of the steps
 _LONE_STALL = 5
-_LONGEST_LOADER_CYCLE = 32  # steps. A loader with n workers makes every nth step wait
+_FEW = 3  # steps
+LONGEST_LOADER_CYCLE = 32  # steps. A loader with n workers makes every nth step wait
 
 
 @dataclass
@@ -75,7 +77,7 @@ def _mark_compiles(steps: Measures, kind: Array) -> None:
 
 def _mark_earlier_shapes(steps: Measures, kind: Array) -> None:
     """If a recompile changed the work, keep the steps after it, unless those are only a brief end."""
-    for at in np.flatnonzero(kind == StepKind.RECOMPILE)[::-1][:_LONGEST_LOADER_CYCLE].tolist():
+    for at in np.flatnonzero(kind == StepKind.RECOMPILE)[::-1][:LONGEST_LOADER_CYCLE].tolist():
         steady = np.flatnonzero(kind == StepKind.STEADY)
         before, after = steady[steady < at], steady[steady > at]
         if not len(before) or not len(after):
@@ -88,20 +90,6 @@ def _mark_earlier_shapes(steps: Measures, kind: Array) -> None:
             kind[after] = StepKind.OTHER_WORK
 
 
-def _mark_other_work(steps: Measures, kind: Array) -> None:
-    """Among steps that are otherwise alike, find those that ran much more, such as an evaluation or a prefill."""
-    steady = kind == StepKind.STEADY
-    usual_ns = np.median(steps.busy_ns[steady])
-    is_alike = steady & (np.abs(steps.busy_ns - usual_ns) <= _ALIKE_WORK * usual_ns)
-    if is_alike.sum() < _MOSTLY * steady.sum():
-        return
-    has_other_kernels = ~np.isin(steps.content, steps.content[is_alike])
-    is_larger = (steps.busy_ns > _SLOW * usual_ns) | (steps.size > _SLOW * np.median(steps.size[steady]))
-    # With gradient accumulation only some steps update the weights, and they are as steady as the rest.
-    accumulates = (steps.updates > 0) & (np.median(steps.updates[steady]) == 0)
-    kind[steady & has_other_kernels & is_larger & ~accumulates] = StepKind.OTHER_WORK
-
-
 def _warm_up_length(duration_ns: Array, allocations: Array) -> int:
     """Return how many steps at the start are unlike those that follow."""
     later, most = _later_half(duration_ns), max(1, int(_LEAD * len(duration_ns)))
@@ -110,11 +98,14 @@ def _warm_up_length(duration_ns: Array, allocations: Array) -> int:
     if not _later_half(allocations).any():
         is_odd |= allocations > 0
     length = int(np.argmin(np.append(is_odd[:most], False)))
+    # A warm-up comes to an end. What is still odd after a third of the steps is a drift, or another regime.
+    if length == most > _FEW and is_odd[most : most + _FEW].all():
+        length = int(np.argmin(np.append(duration_ns[:most] > _SLOW * np.median(duration_ns[:most]), False)))
 
     stalls = np.flatnonzero(duration_ns > _SLOW * usual)
     stalls = stalls[stalls >= length]
     spacing = np.median(np.diff(stalls)) if len(stalls) > 2 else np.inf
-    if spacing <= _LONGEST_LOADER_CYCLE:  # a loader had the first batches ready, so those steps did not wait
+    if spacing <= LONGEST_LOADER_CYCLE:  # a loader had the first batches ready, so those steps did not wait
         return min(max(length, int(stalls[0] - spacing) + 1), len(duration_ns) // 2)
     is_lone = (duration_ns > _LONE_STALL * usual) & (duration_ns > _LONE_STALL * duration_ns[most:].max())
     return max(length, int(np.flatnonzero(is_lone).max(initial=-1)) + 1)
@@ -127,27 +118,25 @@ def _mark_cut_short(steps: Measures, kind: Array) -> None:
         kind[-1] = StepKind.OTHER_WORK
 
 
-def classify(steps: Measures, is_slowed: Array) -> Array:
+def classify(steps: Measures, is_slowed: Array, is_main: bool) -> Array:
     """Return the StepKind of each step. Those that kpipe's own recording slowed are set aside, if others are left."""
-    if not is_slowed.any() or is_slowed[1:].all():
-        return _classify(steps)
+    if not is_slowed.any() or (is_main and is_slowed[1:].all()):
+        return _classify(steps, is_main)
     kind = np.full(len(is_slowed), StepKind.NAMED, np.int8)
-    kind[~is_slowed] = _classify(steps.only(~is_slowed))
+    kind[~is_slowed] = _classify(steps.only(~is_slowed), is_main)
     if not is_slowed[0] and kind[0] == StepKind.STEADY and is_slowed[1] and (kind[1:] == StepKind.STEADY).any():
         kind[0] = StepKind.WARM_UP  # the hook names the second step, so this is the program's very first
     return kind
 
 
-def _classify(steps: Measures) -> Array:
+def _classify(steps: Measures, is_main: bool) -> Array:
     """Return the StepKind of each step. At least one is steady."""
     kind = np.full(len(steps.size), StepKind.STEADY, np.int8)
     _mark_compiles(steps, kind)
-    _mark_earlier_shapes(steps, kind)
-    _mark_other_work(steps, kind)
-    _mark_cut_short(steps, kind)
-    steady = np.flatnonzero(kind == StepKind.STEADY)
-    if len(steady) > 2:
-        kind[steady[: _warm_up_length(steps.duration_ns[steady], steps.allocations[steady])]] = StepKind.WARM_UP
-    is_early = np.cumsum(kind == StepKind.STEADY) == 0
-    kind[is_early & (kind == StepKind.OTHER_WORK)] = StepKind.WARM_UP
+    if is_main:
+        _mark_earlier_shapes(steps, kind)
+        _mark_cut_short(steps, kind)
+        steady = np.flatnonzero(kind == StepKind.STEADY)
+        if len(steady) > 2:
+            kind[steady[: _warm_up_length(steps.duration_ns[steady], steps.allocations[steady])]] = StepKind.WARM_UP
     return kind

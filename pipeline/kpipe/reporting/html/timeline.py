@@ -33,6 +33,7 @@ END AS cause FROM idle WHERE {where} ORDER BY duration_ns DESC LIMIT {most}
 """
 _SIMULATED_PATH = """
 SELECT start_ns, end_ns, if(kind IN ('kernel', 'transfer', 'graph'), 'gpu', 'host') FROM step_events
+    ANTI JOIN (SELECT class_id FROM step_classes WHERE NOT is_main) USING (class_id)
 WHERE critical AND kind <> 'wait' AND {where}
 """
 _WAITS = "SELECT end_ns FROM synchronisations WHERE kind <> 'stream_wait' AND {where} ORDER BY 1"

@@ -20,6 +20,9 @@ def show_fixes(screen: Screen, connection: Connection, gpu: Row) -> None:
         screen.indented(fix["outcome"])
         screen.indented(fix["remedy"], "dim")
     lines = fix_words.together(connection)
+    if fixes and gpu["has_other_classes"]:
+        now = units.duration(fixes[0]["saved_ns"] + fixes[0]["after_ns"])
+        lines.insert(0, f"These savings are for one step with its share of the other classes, which now takes {now}.")
     if fixes[MOST_FIXES:]:
         lines.append(f"Also in `fixes`: {', '.join(fix['code'] for fix in fixes[MOST_FIXES:])}.")
     if lines := [*lines, *step_words.floor(gpu)]:

@@ -12,7 +12,7 @@ from kpipe.reporting.terminal.console import Screen
 from kpipe.store.query import answer
 
 MOST_GPUS, MOST_CATEGORIES, MOST_PHASES, MOST_KERNELS = 8, 7, 10, 8
-_MOST_OF_LARGE_JOB = 5
+MOST_CLASSES, _MOST_OF_LARGE_JOB = 6, 5
 
 NOTED_GPU = Column("GPU", "gpu", lambda row: f"{row.get('note') or ''} {row['gpu']}".strip())
 _LAUNCHES = figure("Launches", "launches", lambda count: f"{round(count, 1):,g}")
@@ -25,6 +25,23 @@ _GPUS = [
     figure("As traced", "step_ns", units.duration),
     figure("Busy", "step_busy_ns", units.duration),
     figure("MFU", "mfu", units.percent),
+]
+_RATES = [figure("Items a second", "items_per_s", units.digits), figure("Per item", "energy_per_item_j", units.joules)]
+_CLASSES = [
+    text("Class", "name"),
+    figure("Steps", "steps"),
+    figure("As traced", "step_ns", units.duration),
+    figure("Busy", "step_busy_ns", units.duration),
+    figure("Energy", "step_energy_j", units.joules),
+    figure("Of the time", "time_share", units.percent),
+    *_RATES,
+]
+_BATCHES = [
+    text("Class", "name"),
+    text("Batch size", "batch_sizes"),
+    figure("Steps", "steps"),
+    figure("As traced", "step_ns", units.duration),
+    *_RATES,
 ]
 _CATEGORIES = [
     text("In one step", "category"),
@@ -78,7 +95,14 @@ def show_heading(screen: Screen, connection: Connection, gpus: Sequence[Row]) ->
     screen.parts(step_words.items(typical))
     screen.parts(step_words.cost(connection, typical))
     screen.parts(step_words.spread(typical), "dim")
-    screen.parts(step_words.set_aside(answer(connection, "steps_set_aside")), "dim")
+    screen.parts(
+        step_words.set_aside(answer(connection, "steps_set_aside"), answer(connection, "outside_steps", 1)[0]), "dim"
+    )
+    own = f"gpu = {typical['gpu']}"
+    if len(classes := answer(connection, "listed_classes", where=own)) > 1:
+        show_rows(screen, classes[:MOST_CLASSES], _CLASSES, len(classes), "step_classes")
+    if len(batches := answer(connection, "by_batch_size", where=own)) > max(1, len(classes)):
+        show_rows(screen, batches, _BATCHES)
 
 
 def show_tables(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> None:

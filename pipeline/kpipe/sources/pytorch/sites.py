@@ -47,7 +47,8 @@ SELECT position, thread, forward_ns FROM (FROM by_arrow UNION ALL FROM by_number
 _CALL_SITES = """
 CREATE TABLE call_sites AS
 WITH places AS (SELECT position, kind, location FROM spans JOIN locations USING (name))
-SELECT l.position, l.operator, l.backward, l.modules::VARCHAR AS modules, own.location, model.location AS model_location
+SELECT l.position, l.operator, l.backward, l.recomputed, l.modules::VARCHAR AS modules,
+    own.location, model.location AS model_location
 FROM located l LEFT JOIN places own ON own.position = l.frame
     LEFT JOIN (FROM places WHERE kind = 'library') model ON model.position = l.line
 """
@@ -116,6 +117,8 @@ def find(connection: Connection, moments: str) -> None:
     calls, threads, times = _arrays(connection, moments)
     operator = _Spans(connection, "kind = 'operator'", threads, times).found
     backward = _Spans(connection, _BACKWARD, threads, times).found
+    # An operator has a sequence number only while autograd records it, which a backward pass itself does not.
+    recorded = _Spans(connection, f"kind = 'operator' AND sequence >= 0 AND NOT ({_BACKWARD})", threads, times).found
 
     # Modules and frames are looked up twice: at each call, and at the forward operator of those that have one.
     undoing, forward_threads, forward_times = _arrays(connection, _FORWARD_OF)
@@ -138,6 +141,7 @@ def find(connection: Connection, moments: str) -> None:
             "position": calls,
             "operator": operator,
             "backward": backward != NONE,
+            "recomputed": (backward != NONE) & (recorded != NONE),
             "modules": _module_chains(connection, modules).take(chosen(modules)),
             "frame": functions.found[chosen(functions)],
             "line": lines.found[chosen(lines)],

@@ -61,7 +61,7 @@ WITH askers AS (
 SELECT process, a.correlation_id, a.start_ns - origin_ns() AS start_ns,
     coalesce(o.position, if(j.scope IS NULL, NULL, a.start_ns - origin_ns())) AS operator_call,
     coalesce(o.name, j.operator) AS operator, o.arguments, coalesce(s.modules, j.modules) AS modules,
-    coalesce(j.backward, s.backward) AS backward, location, model_location,
+    coalesce(j.backward, s.backward) AS backward, recomputed, location, model_location,
     coalesce(a.collective, o.collective) AS collective,
     coalesce(a.message_bytes, o.message_bytes) AS message_bytes, coalesce(a.group_size, o.group_size) AS group_size
 FROM askers a LEFT JOIN call_sites s ON s.position = a.call LEFT JOIN scopes j USING (scope)
@@ -75,7 +75,7 @@ FROM (SELECT DISTINCT pid, tid, unnest([start_ns, end_ns]) AS time_ns FROM spans
 """
 _HOST_SITES = """
 SELECT process, e.tid, time_ns - origin_ns() AS start_ns, o.position AS operator_call, o.name AS operator, o.arguments,
-    modules, backward, location, model_location, collective, message_bytes, group_size, blocks
+    modules, backward, recomputed, location, model_location, collective, message_bytes, group_size, blocks
 FROM edges e JOIN processes USING (pid) JOIN call_sites s USING (position) LEFT JOIN spans o ON o.position = s.operator
     LEFT JOIN foreach_guesses g ON g.position = o.position
 """

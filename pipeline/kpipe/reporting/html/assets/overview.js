@@ -58,7 +58,7 @@ CHARTS.overview = () => {
     label: "The time of each step and the GPU's power, over the whole run.",
     caption: steps.some((step) => step.steps > 1) ? "Where steps are too many to draw, a bar is the longest of its neighbours." : "",
     legend: [
-      steps.length && ["steady step", colour("accent")], hasOthers && ["set aside", colour("faint")], view().has_steps && ["shown below", colour("error")],
+      steps.length && ["steady step", colour("accent")], hasOthers && ["other class, or set aside", colour("faint")], view().has_steps && ["shown below", colour("error")],
       power.length && ["power", PALETTE[1]], throttled.length && ["clock held down by the power cap or heat", `${colour("warning")}40`],
     ].filter(Boolean),
     table: () => element("div", {},

@@ -1,0 +1,78 @@
+"""Predicts for a step of the main class together with its share of all other classes, however rare."""
+
+from collections.abc import Callable, Sequence
+
+from kpipe.analysis.prediction.fixes import Proposal
+from kpipe.analysis.prediction.known_fixes import FIXES
+from kpipe.analysis.prediction.result import Prediction
+from kpipe.analysis.prediction.step import Step
+from kpipe.analysis.prediction.timeline import Change
+from kpipe.core import database
+
+Proposals = dict[Step, Proposal]  # one fix, as it is proposed for each class to which it applies
+_OTHER_CLASSES = """
+SELECT name, steps / sum(steps) FILTER (is_main) OVER () AS weight, coalesce(plain_step_ns, step_ns) AS ns,
+    coalesce(plain_step_energy_j, step_energy_j) AS joules, is_main
+FROM step_classes WHERE rank = ? AND gpu = ? QUALIFY NOT is_main ORDER BY class_id
+"""
+
+
+class Mix:
+    """`main` is the main class. `weights` says how many steps of each simulated class there are to one of its."""
+
+    def __init__(self, connection: database.Connection) -> None:
+        self.main = Step(connection)
+        self.weights = {self.main: 1.0}
+        self._others: list[database.Row] = []
+        self._unchanged: list[database.Row] = []  # the classes that are not simulated
+        if self.main.timelines:
+            slowest = self.main.slowest
+            self._others = database.rows(connection, _OTHER_CLASSES, int(slowest.traced["rank"][0]), slowest.gpu["gpu"])
+        for row in self._others:
+            if (step := Step(connection, row["name"])).timelines:
+                self.weights[step] = row["weight"]
+            else:
+                self._unchanged.append(row)
+
+    @property
+    def before_ns(self) -> float:
+        """The time that predictions start from."""
+        return float(self.main.before_ns + sum(row["weight"] * row["ns"] for row in self._others))
+
+    def proposals(self, code: str) -> Proposals:
+        """Return what a fix proposes."""
+        return {step: proposal for step in self.weights if (proposal := FIXES[code](step))}
+
+    def savings_ns(self, proposals: Proposals) -> dict[Step, float]:
+        """Return what a fix is likely to save in each class. That takes a third of a prediction's time."""
+        return {step: self.weights[step] * step.likely_saving_ns(each.change) for step, each in proposals.items()}
+
+    def predict(self, fixes: Sequence[Proposals], then: Sequence[Change] = ()) -> Prediction:
+        """Predict after these fixes, and `then` those changes in every class. The classes' errors go together."""
+        found = {
+            step: step.predict([*(fix[step].change for fix in fixes if step in fix), *then]) for step in self.weights
+        }
+
+        def total_ns(of: Callable[[Prediction], float]) -> float:
+            rest_ns = sum(row["weight"] * row["ns"] for row in self._unchanged)
+            return float(sum(self.weights[step] * of(each) for step, each in found.items()) + rest_ns)
+
+        def total_j(of: Callable[[Prediction], float | None]) -> float | None:
+            parts = [(self.weights[step], of(each)) for step, each in found.items()]
+            parts += [(row["weight"], row["joules"]) for row in self._unchanged]
+            return None if any(joules is None for _, joules in parts) else sum(n * (joules or 0) for n, joules in parts)
+
+        heaviest = max(found, key=lambda step: self.weights[step] * found[step].after_ns)
+        notes = list(dict.fromkeys(note for each in found.values() for note in each.notes))
+        if self._others:
+            notes.insert(0, f"These times include a step's share of {', '.join(row['name'] for row in self._others)}.")
+        return Prediction(
+            before_ns=total_ns(lambda each: each.before_ns),
+            after_ns=total_ns(lambda each: each.after_ns),
+            after_low_ns=total_ns(lambda each: each.after_low_ns),
+            after_high_ns=total_ns(lambda each: each.after_high_ns),
+            before_j=total_j(lambda each: each.before_j),
+            after_j=total_j(lambda each: each.after_j),
+            limit=found[heaviest].limit,
+            notes=notes,
+        )
