@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from kpipe.core import database, units
 from kpipe.core.database import Connection, Row
 from kpipe.core.text import shortened
+from kpipe.store.query import answer
 
 _ENOUGH_FOR_A_FLOOR, _WORTH_NAMING_MFU = 0.7, 0.01
 _NOTABLE_NS = 10**6
@@ -102,6 +103,17 @@ def spread(gpu: Row) -> list[str]:
     if (gpu["step_micro_batches"] or 1) > 1:
         parts.append(f"{gpu['step_micro_batches']:.3g} micro-batches")
     return [*parts, units.count(round(gpu["step_launches"]), "launch")] if gpu["step_launches"] else parts
+
+
+def classes(connection: Connection, gpu: Row) -> list[str]:
+    """Return the parts of the line about the classes of steps, which has none if there is only one."""
+    rows = answer(connection, "listed_classes", where=f"gpu = {gpu['gpu']}")
+    parts = [
+        f"{shortened(row['name'], 40)}: {units.count(row['steps'], 'step')} of {units.duration(row['step_ns'])}, "
+        f"{units.percent(row['time_share'])} of the time"
+        for row in rows
+    ]
+    return parts if len(parts) > 1 else []
 
 
 def set_aside(kinds: Sequence[Row], outside: Row | None = None) -> list[str]:

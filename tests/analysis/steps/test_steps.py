@@ -6,27 +6,17 @@ import sqlite3
 
 import pytest
 
+import generated_programs
 from kpipe.launchers import tools
 from support import RECORDINGS, analyze, cli, findings, mapping, needs_nsys, needs_reference, row, value
 from traces import MS, US, S, Trace, constant, power_log
 
-STEP = "SELECT steps, step_launches, step_ns FROM summary"
 KINDS = "SELECT kind, count(*) FROM steps WHERE NOT steady GROUP BY kind"
+CLASSES = "SELECT name, steps, step_ns FROM step_classes"
 LAYER = ["norm", "qkv_gemm", "attention", "out_gemm", "norm", "mlp_gemm"]
 
 
-class Program(Trace):
-    """Every kernel takes 100 µs unless told otherwise, and starts as the one before ends."""
-
-    now = S
-
-    def run(self, *kernels, duration=100 * US):
-        for name in kernels:
-            self.now = self.kernel(name, self.now, duration)
-
-    def read_result(self):
-        self.call("cudaStreamSynchronize", self.now - US, self.now)
-
+class Program(generated_programs.Program):
     def train(self, duration=100 * US):
         self.run("embed", *LAYER * 3, "loss", *(f"{name}_backward" for name in LAYER * 3), "adam", duration=duration)
 
@@ -43,7 +33,7 @@ def test_the_step_of_generate_is_the_token_and_not_the_layer_or_the_call():
     run = analyze(program.write())
     assert row(run, "SELECT step_source, step_launches FROM summary") == {"step_source": "pattern", "step_launches": 51}
     assert value(run, "SELECT step_ns FROM summary") == pytest.approx(51 * 101_450, rel=0.002)
-    assert mapping(run, KINDS)["other_work"] == 3
+    assert mapping(run, "SELECT name, steps FROM step_classes WHERE NOT is_main") == {"prefill": 3}
 
 
 def test_layers_are_no_steps_although_nothing_waits_for_a_result():
@@ -53,7 +43,7 @@ def test_layers_are_no_steps_although_nothing_waits_for_a_result():
     assert value(analyze(program.write()), "SELECT step_launches FROM summary") == 147
 
 
-def test_an_evaluation_in_between_is_set_aside():
+def test_an_evaluation_in_between_is_a_class():
     program = Program()
     for step in range(60):
         program.train()
@@ -61,19 +51,26 @@ def test_an_evaluation_in_between_is_set_aside():
             program.run(*["embed", *LAYER * 3, "accuracy"] * 10)
     run = analyze(program.write())
     assert value(run, "SELECT step_ns FROM summary") == 39 * 100 * US
-    assert mapping(run, KINDS) == {"other_work": 2}
+    assert mapping(run, CLASSES) == {"train": (60, 3900 * US), "eval": (20, 2000 * US)}
 
 
-def test_gradient_accumulation_keeps_the_optimizer_in_the_mean():
+def test_a_step_is_the_optimizers_with_its_micro_batches_inside():
     program = Program()
     for batch in range(81):
         program.now = program.copy(program.now, 10 * US, 1000)
         program.run("embed", *LAYER * 3, "loss")
         program.run(*["adam"] * (batch % 4 == 3), duration=2 * MS)
-    assert value(analyze(program.write()), "SELECT step_ns FROM summary") == pytest.approx(2510 * US, rel=0.01)
+    run = analyze(program.write(), items=1004)
+    assert row(run, "SELECT step_ns, step_micro_batches FROM summary") == {
+        "step_ns": 10_040 * US,
+        "step_micro_batches": 4,
+    }
+    assert value(run, "SELECT items_per_s FROM summary") == pytest.approx(100_000, rel=0.01)
+    assert "4 micro-batches" in findings(run)["micro_batches"]
+    assert value(analyze("run", step="embed"), "SELECT step_ns FROM summary") == pytest.approx(2510 * US, rel=0.01)
 
 
-def test_compiles_are_named_and_a_stall_that_recurs_stays():
+def test_compiles_are_named_and_a_rare_stall_is_a_class():
     program = Program()
     for step in range(103):
         if step in (1, 40):
@@ -82,8 +79,8 @@ def test_compiles_are_named_and_a_stall_that_recurs_stays():
         program.now += 50 * MS * (step % 50 == 49)
         program.train()
     run = analyze(program.write())
-    assert mapping(run, KINDS) == {"compile": 1, "recompile": 1}
-    assert row(run, STEP) == {"steps": 101, "step_launches": 39, "step_ns": pytest.approx(3.9 * MS + 100 * MS / 101)}
+    assert mapping(run, KINDS) == {"compile": 1, "recompile": 1, "recurring": 2}
+    assert mapping(run, CLASSES) == {"train": (99, 3900 * US), "train + stall": (2, 53_900 * US)}
 
 
 def test_a_wait_belongs_to_the_phase_that_waited_with_its_joules():

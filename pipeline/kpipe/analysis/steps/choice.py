@@ -82,10 +82,10 @@ def _overlaps(repeat: Repeat, other: Repeat) -> bool:
     return bool(shared > _MOST * (repeat.edges[-1] - repeat.edges[0]))
 
 
-def _has_layers(repeat: Repeat, dense: list[Repeat]) -> bool:
-    """Say whether a block of several kernels repeats inside it, and holds much of its work."""
-    inner = (each for each in dense if each.size > 1 and each.size * 2 <= repeat.size and _overlaps(repeat, each))
-    return any(each.held >= _MOST * repeat.held for each in inner)
+def _has_layers(repeat: Repeat, dense: list[Repeat], sequence: Sequence) -> bool:
+    """Say whether a block of several kernels repeats inside it, and something else comes after the last."""
+    inner = (each for each in dense if 1 < each.size <= repeat.size / 2 and each.held >= _MOST * repeat.held)
+    return any(_is_part_of(each, repeat, sequence) and _neighbours_are_alike(each, sequence) for each in inner)
 
 
 def _innermost(repeats: list[Repeat], sequence: Sequence, total: float, is_all: bool) -> Repeat | None:
@@ -105,7 +105,7 @@ def _innermost(repeats: list[Repeat], sequence: Sequence, total: float, is_all: 
         if is_uniform and not any(_is_part_of(repeat, outer, sequence) for outer in outers):
             if repeat.source != "pattern":
                 return repeat
-            if reason := evidence.reason_for(repeat, sequence, _has_layers(repeat, dense), is_all):
+            if reason := evidence.reason_for(repeat, sequence, _has_layers(repeat, dense, sequence), is_all):
                 return replace(repeat, evidence=reason)
     return None
 

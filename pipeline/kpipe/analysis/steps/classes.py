@@ -89,7 +89,7 @@ class _Sorter:
         sequence, found = self._sequence, []
         signature = np.diff(running_sum(sequence.update_signature)[self._cut.edges])[steps]
         updates = self._measures.updates[steps] > 0
-        if name:  # a range says that these are one thing
+        if name:  # a range or --step says that these are one thing
             signature, updates = np.zeros(len(steps)), np.full(len(steps), updates.any())
         # An update that no other step has, such as the first, is no optimiser of its own.
         _, which, counts = np.unique(signature, return_inverse=True, return_counts=True)
@@ -104,7 +104,7 @@ class _Sorter:
 
     def classes(self, steps: Array) -> list[StepClass]:
         cut, found = self._cut, []
-        names = [repeat.name if repeat.source in ("range", "profiler_step") else None for repeat in cut.repeats]
+        names = [None if repeat.source == "pattern" else repeat.name for repeat in cut.repeats]
         for name in dict.fromkeys(names):
             own = steps[np.isin(cut.origin[steps], [number for number, each in enumerate(names) if each == name])]
             if (served := cut.repeats[names.index(name)].served) and len(own):

@@ -112,11 +112,13 @@ def loop_of(repeat: Repeat, sequence: Sequence) -> Loop | None:
     return Loop(repeat, first[first < edges[1:]], edges[1:][first < edges[1:]])
 
 
-def _loops_between(main: Loop, sequence: Sequence, ranges: RangeInstances, work: Array, depth: int) -> list[Loop]:
-    """Find the loops in what the main one leaves out. What comes before it counts only if it is more than set-up."""
+def _loops_between(
+    main: Loop, sequence: Sequence, ranges: RangeInstances, work: Array, depth: int, from_start: bool = False
+) -> list[Loop]:
+    """Find the loops in what the main one leaves out, after its first step or `from_start`."""
     first, last = np.append(0, main.last), np.append(main.first, len(sequence))
     is_used = last > first
-    is_used[0] &= work[last[0]] > _MORE_THAN_SET_UP * work[-1] and depth == 0
+    is_used[0] &= from_start
     first, last = first[is_used], last[is_used]
     if depth == _DEEPEST or (work[last] - work[first]).sum() < np.median(work[main.last] - work[main.first]) / 2:
         return []
@@ -142,9 +144,20 @@ def _loops_between(main: Loop, sequence: Sequence, ranges: RangeInstances, work:
     return found
 
 
+def _other_loops(main: Loop, sequence: Sequence, ranges: RangeInstances, work: Array) -> list[Loop]:
+    """What precedes the main loop is set-up, unless it is too much for that, or is a loop that comes again later."""
+    if work[main.first[0]] > _MORE_THAN_SET_UP * work[-1]:
+        return _loops_between(main, sequence, ranges, work, 0, from_start=True)
+    later = _loops_between(main, sequence, ranges, work, 0)
+    if not later or not main.first[0]:
+        return later
+    with_start = _loops_between(main, sequence, ranges, work, 0, from_start=True)
+    return with_start if with_start and np.isin(later[0].first, with_start[0].first).all() else later
+
+
 def cut(main: Loop, sequence: Sequence, ranges: RangeInstances, work: Array) -> Cut:
     """Tile the sequence from the first step to the last. What no loop claims is a step of the main one's origin."""
-    loops = [main, *_loops_between(main, sequence, ranges, work, 0)]
+    loops = [main, *_other_loops(main, sequence, ranges, work)]
     first, last = (np.concatenate([getattr(loop, end) for loop in loops]) for end in ("first", "last"))
     origin = np.repeat(np.arange(len(loops)), [len(loop.first) for loop in loops])
     order = np.argsort(first)

@@ -62,7 +62,9 @@ def reason_for(repeat: Repeat, sequence: Sequence, has_layers: bool, is_all: boo
         return None
     inside = _inside(repeat)
     takes_input = mostly_holds(repeat, sequence.is_upload)
-    if has_layers:
+    # Blocks of layers have layers too, but a model's head follows the last of them.
+    later = sequence.symbol[inside.stop :][sequence.is_product[inside.stop :]]
+    if has_layers and np.isin(later, sequence.symbol[inside]).all():
         return "input" if takes_input else "pass"
     if takes_input and not sequence.is_product[inside].any():  # layers can be uploaded too, but they multiply
         return "input"

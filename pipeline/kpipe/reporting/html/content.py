@@ -62,6 +62,7 @@ def _lines(connection: Connection, summary: Row) -> list[str]:
         step_words.items(summary),
         step_words.cost(connection, summary),
         [*filter(None, [summary["name"]]), step_words.how_found(summary), *step_words.spread(summary)],
+        step_words.classes(connection, summary),
         step_words.floor(summary),
         [f"Whole run: {whole_run[0]}", *whole_run[1:]],
     ]
