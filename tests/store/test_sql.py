@@ -103,6 +103,7 @@ FIRST_ROWS = {
     "fix_first": {"label": "gemm", "headroom_ms": 750, "bound": "compute"},
     "fusion_candidates": {"label": "relu", "next_label": "dropout", "total_ms": 900},
     "power_hungry": {"power_w": 500},
+    "serving": {"step_ms": 1000},
     "slow_outliers": {"label": "relu", "took_us": 200_000, "usual_us": 100_000},
     "step_breakdown": {"path": "step", "launches_each": 3, "busy_ms": 900, "idle_ms": 100},
     "stragglers": {"rank": 0, "compute_ms": 2400, "exposed_ms": 0},

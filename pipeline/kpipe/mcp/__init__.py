@@ -67,6 +67,7 @@ def fixes(run: str) -> Result:
     return {
         "run": run,
         "summary": _records(run, _SUMMARY),
+        "classes": _records(run, "FROM step_classes ORDER BY class_id"),
         "fixes": _records(run, _FIXES),
         "together": _records(run, "FROM fixes_together"),
         "findings": _records(run, "SELECT severity, code, gpu, message, remedy FROM findings"),

@@ -24,7 +24,7 @@ def loop(name, kernels=KERNELS, count=150, stall=lambda step: 0, marked=True, **
 
 def test_rare_stalls_cannot_hide_behind_the_noise_that_they_make():
     loop("a"), loop("b", stall=lambda step: S * (step % 50 == 49))
-    assert "The time rose by 200.0%" in cli("diff", "a", "b", "--fail-over=5%", status=3).stderr
+    assert "The time of all steps rose by 200.0%" in cli("diff", "a", "b", "--fail-over=5%", status=3).stderr
 
 
 def test_a_slower_kernel_fails_although_its_grid_changed():
@@ -87,7 +87,8 @@ def test_a_run_of_the_first_release_is_compared_by_its_steps_and_left_as_it_is()
 def test_twenty_thousand_range_names():
     trace = Trace()
     for number in range(20_000):
-        trace.range(f"request {number:x}z", number * MS, trace.kernel("k", number * MS, MS))
+        name = str(number).translate(str.maketrans("0123456789", "abcdefghij"))
+        trace.range(f"request {name}", number * MS, trace.kernel("k", number * MS, MS))
     run = analyze(trace.write())
     assert len(kpipe.diff(run, run).phases) == 20_000
 
