@@ -51,6 +51,14 @@ def sign_of(repeat: Repeat, sequence: Sequence) -> str | None:
     return next((name for name, is_sign in signs.items() if mostly_holds(repeat, is_sign)), None)
 
 
+def _is_parted_by_passes(repeat: Repeat, sequence: Sequence) -> bool:
+    """Say whether a model's head and new input come between its runs, as with a cell that runs once for each token."""
+    is_between = np.repeat(~repeat.is_typical, repeat.sizes)
+    symbol, is_product = sequence.symbol[_inside(repeat)], sequence.is_product[_inside(repeat)]
+    has_head = not np.isin(symbol[is_between & is_product], symbol[~is_between]).all()
+    return has_head and sequence.is_upload[_inside(repeat)][is_between].sum() >= FEWEST_REPEATS
+
+
 def reason_for(repeat: Repeat, sequence: Sequence, has_layers: bool, is_all: bool) -> str | None:
     """Return why a repetition is a step, or None if it may as well be a model's layers or its set-up.
 
@@ -68,6 +76,8 @@ def reason_for(repeat: Repeat, sequence: Sequence, has_layers: bool, is_all: boo
         return "input" if takes_input else "pass"
     if takes_input and not sequence.is_product[inside].any():  # layers can be uploaded too, but they multiply
         return "input"
+    if _is_parted_by_passes(repeat, sequence):
+        return None
     # Before a model's first layer and after its last, other kernels run. And tensors are set up one after another.
     is_alone = np.isin(sequence.symbol[sequence.is_kernel], sequence.symbol[inside]).all()
     only_fills = (sequence.of_category("copy", "elementwise") | ~sequence.is_kernel)[inside].all()
