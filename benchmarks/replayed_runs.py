@@ -18,6 +18,6 @@ def has(folder: Path, pattern: str) -> bool:
 @contextmanager
 def analysed(folder: Path, *patterns: str) -> Iterator[kpipe.Run]:
     """Yield the analysis of a run's trace and power log, with those of its other raw files that match."""
-    files = [file for pattern in ("trace.nsys-rep", "power.csv", *patterns) for file in (folder / "raw").glob(pattern)]
+    files = [file for pattern in ("trace.*", "power.csv", *patterns) for file in (folder / "raw").glob(pattern)]
     with tempfile.TemporaryDirectory() as scratch:
         yield kpipe.analyze(files, output=f"{scratch}/run", report=False)

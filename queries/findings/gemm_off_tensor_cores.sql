@@ -1,11 +1,20 @@
 -- Matrix products on the plain pipes of a GPU that has tensor cores: by their counters, or else by their names.
 --
 -- Runs in parts.
-SELECT gpu, sum(total_ns - least(total_ns, coalesce(sol_mem_ns * r.launches, 0))) AS at_stake_ns,
+SELECT gpu, (FROM _framework) AS framework,
+    CASE WHEN arg_max(precision, total_ns) IN ('fp16', 'bf16') THEN 'gemm_of_odd_size'
+        WHEN min(compute_capability::DOUBLE) < 8 THEN 'gemm_needs_fp16'
+        -- cuDNN has a switch of its own, and hands some convolutions to cuBLAS.
+        WHEN EXISTS (FROM _labels WHERE category = 'gemm' AND precision = 'tf32')
+            AND NOT EXISTS (FROM _labels WHERE category = 'convolution') THEN 'gemm_of_odd_size'
+        ELSE 'gemm_off_tensor_cores' END AS finding,
+    sum(total_ns - least(total_ns, coalesce(sol_mem_ns * r.launches, 0))) AS at_stake_ns,
     arg_max(label, total_ns) AS kernel, sum(total_ns) AS time_ns
 FROM roofline r JOIN (SELECT gpu, compute_capability FROM gpus) USING (gpu)
-    JOIN (SELECT kernel_id, traits FROM _labels) USING (kernel_id)
+    JOIN (SELECT kernel_id, traits, precision FROM _labels) USING (kernel_id)
 WHERE category = 'gemm' AND compute_capability::DOUBLE >= 7 AND bound IS DISTINCT FROM 'memory'
+    AND precision IS DISTINCT FROM 'fp64'
+    AND gpu NOT IN (SELECT gpu FROM _ceilings GROUP BY gpu HAVING bool_or(roof = 'fp32') AND NOT bool_or(roof LIKE 'tensor%'))
     AND (gpu NOT IN (SELECT gpu FROM _step_means) OR work_id IN (SELECT work_id FROM _tallies WHERE steady))
     AND NOT list_has_any(traits, ['by_vector', 'helper'])
     AND if(work_source = 'counters' AND flops IS NOT NULL, flops > 0 AND tensor_flops = 0, 'plain_product' IN traits)

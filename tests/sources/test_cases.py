@@ -12,12 +12,18 @@ EXPECTED = {
     each["file"]: each for each in csv.DictReader((CASES / "EXPECT.tsv").read_text().splitlines(), delimiter="\t")
 }
 # Where the list accepts a refusal as well, only these files may be refused.
-NOT_READ = {"nvprof-db-a.nvvp", "nvprof-text-a.txt", "power-two-hosts-a.csv", "power-impossible-a.csv"}
+NOT_READ = {
+    "nvprof-db-a.nvvp",
+    "nvprof-text-a.txt",
+    "power-two-hosts-a.csv",
+    "power-impossible-a.csv",
+    "power-host-column-a.csv",
+}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_case(name):
-    words = [CASES / name if word == name else word for word in shlex.split(EXPECTED[name]["command"])[1:]]
+    words = [CASES / word if word in EXPECTED else word for word in shlex.split(EXPECTED[name]["command"])[1:]]
     result = cli(*words, status=None)
     said = " ".join((result.stdout + result.stderr).replace(name, "").lower().split())
     kind, _, wanted = EXPECTED[name]["check"].split(" OR ")[-1 if name in NOT_READ else 0].partition(": ")

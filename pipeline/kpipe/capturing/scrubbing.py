@@ -18,7 +18,9 @@ from kpipe.core import credentials
 from kpipe.launchers import ncu, nsys
 from kpipe.launchers.tools import Tool
 
-_RANK = re.compile(r'(?:^|[;\0])((?:RANK|OMPI_COMM_WORLD_RANK|PMIX?_RANK|SLURM_PROCID)="?\d+"?)(?=$|[;\0])')
+_RANK = re.compile(
+    r'(?:^|[;\0])((?:RANK|WORLD_SIZE|(?:OMPI_COMM_WORLD|PMIX?)_(?:RANK|SIZE)|SLURM_PROCID)="?\d+"?)(?=$|[;\0])'
+)
 # The columns in which an export has environments, and how to tell those rows.
 _ENVIRONMENTS = [
     ("StringIds", "value", "instr(CAST(value AS BLOB), CAST('KPIPE_CAPTURE=' AS BLOB))"),
@@ -60,7 +62,7 @@ def _holds(path: Path, values: Iterable[str]) -> list[str]:
 
 
 def _scrub_export(export: Path, values: set[str]) -> None:
-    """Remove all variables but the rank, and these values wherever else they are."""
+    """Remove all variables but the rank and the number of ranks, and these values wherever else they are."""
     with closing(sqlite3.connect(export, isolation_level=None)) as connection:
         connection.executescript("PRAGMA secure_delete = ON; PRAGMA journal_mode = MEMORY; BEGIN")
         for table, column, condition in _ENVIRONMENTS:

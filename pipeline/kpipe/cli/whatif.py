@@ -36,7 +36,9 @@ def whatif(
     no_sync: Annotated[bool, Option("--no-sync", help="Do not wait for the GPU.")] = False,
     speedups: Annotated[
         list[str] | None,
-        Option("--speedup", metavar="PATTERN=FACTOR", help="Make kernels, a category, an operator or a module faster."),
+        Option(
+            "--speedup", metavar="PATTERN=FACTOR", help="Make a phase, module, operator, category or kernel faster."
+        ),
     ] = None,
     host_speedups: Annotated[
         list[str] | None,

@@ -42,6 +42,7 @@ class Declaration:
     message: str | list[str]
     remedy: str | list[str] = ""
     routine: bool = False
+    remedy_in: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,5 +118,6 @@ def finding(name: str, /, *, gpu: int | None = None, at_stake_ns: float | None =
     code = _fill(declared.code, values)
     if code not in codes():
         raise KeyError(f"the finding code {code!r} is not declared")
-    message, remedy = _fill(declared.message, values), _fill(declared.remedy, values)
+    message = _fill(declared.message, values)
+    remedy = _fill(declared.remedy_in.get(str(values.get("framework")), declared.remedy), values)
     return Finding(code, declared.severity, message, remedy, gpu, None if at_stake_ns is None else round(at_stake_ns))

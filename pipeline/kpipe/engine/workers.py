@@ -3,11 +3,14 @@
 A task runs again if its worker is lost, so it must write only to a folder that it names anew each time.
 """
 
+import operator
 import os
+import pickle
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +20,7 @@ from kpipe.version import VERSION
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CONNECT_S = 15
+_CONNECT_S, WORKERS_S = 15, 30
 _IDLE_S = 300  # a process whose parent was killed ends after this long
 _DEFAULT_JOBS = 4
 
@@ -95,11 +98,25 @@ class Cluster:
     def __init__(self, client: Any, shared: Path) -> None:
         self._client, self._shared = client, shared
 
+    def _submit(self, task: Callable[[], object]) -> Any:
+        """Send a task as bytes that only a worker unpacks, so that the scheduler needs no kpipe."""
+        import cloudpickle
+
+        return self._client.submit(
+            operator.call, self._client.submit(pickle.loads, cloudpickle.dumps(task), pure=False), pure=False
+        )
+
     def map(self, function: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R | Lost]:
         """Yield the tasks' results in their order."""
         import distributed
 
-        futures = [self._client.submit(_on_worker, function, task, VERSION, self._shared, pure=False) for task in tasks]
+        futures = [self._submit(partial(_on_worker, function, task, VERSION, self._shared)) for task in tasks]
+        try:
+            self._client.wait_for_workers(1, timeout=WORKERS_S)  # a cluster may start them only once it has tasks
+        except TimeoutError as error:
+            raise KpipeError(
+                f"the cluster at {self._client.scheduler.address} has had no worker for {WORKERS_S} s"
+            ) from error
         while futures:
             try:
                 yield futures.pop(0).result()

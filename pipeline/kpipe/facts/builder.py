@@ -16,11 +16,13 @@ import pyarrow.parquet as pq
 
 from kpipe.core import database, kernel_names, memory
 from kpipe.core.arrays import EARLIEST_NS, Array
+from kpipe.core.errors import KpipeError
 from kpipe.core.findings import finding
 from kpipe.core.parquet import fast_writer
+from kpipe.facts import timestamps
 from kpipe.facts.model import Facts, GpuInfo, Process
 from kpipe.facts.origins import Origins
-from kpipe.facts.schema import TABLES, ActivityKind
+from kpipe.facts.schema import SYNCHRONISING_CALLS, TABLES, ActivityKind
 
 Columns = Mapping[str, Any]  # equally long NumPy or Arrow arrays by column name; a column left out is NULL
 
@@ -29,8 +31,8 @@ _ASKS_FOR_NO_WORK = re.compile(
     r"Get|Query|IsCapturing|Peek|Event(?!Sync)|Set(Device|Attribute|Current)|Occupancy|CallConfig"
 )
 # A blocking copy waits for its stream just as a synchronisation does.
-_BLOCKS_ITS_THREAD = re.compile(r"Synchronize|Memcpy(?!.*Async)")
-_CLOCKS_AGREE_NS = 1_000_000
+_BLOCKS_ITS_THREAD = re.compile(f"{SYNCHRONISING_CALLS}|Memcpy(?!.*Async)")
+LONGEST_KERNEL_NAME = 200_000
 _ROW_GROUP_ROWS = 1 << 17
 _ACTIVITIES = TABLES["activities"].arrow
 # A column that cannot be NULL is quicker to write.
@@ -83,7 +85,7 @@ class FactsBuilder:
         self._gpus: dict[Hashable, int] = {}
         self._processes: dict[Hashable, int] = {}
         self._kernels: dict[int, dict[str, object]] = {}
-        self._backward_activities = 0
+        self.impossible_activities = 0  # left out for their times
 
     def gpu(self, key: Hashable, info: GpuInfo) -> int:
         """Return the index of the GPU that the format knows as `key`. The first time, `info` describes it."""
@@ -101,6 +103,8 @@ class FactsBuilder:
 
     def kernel(self, name: str, mangled_name: str | None = None, short_name: str | None = None) -> int:
         """Return a kernel's id. `name` may be mangled or not, and the other spellings are derived where not given."""
+        if len(name) > LONGEST_KERNEL_NAME:
+            raise KpipeError(f"a kernel's name has {len(name):,} characters, and the limit is {LONGEST_KERNEL_NAME:,}")
         if mangled_name is None and kernel_names.is_mangled(name):
             mangled_name = name
         kernel_id = kernel_names.kernel_id(mangled_name or kernel_names.plain(name))
@@ -190,18 +194,14 @@ class FactsBuilder:
         given["tid"], given["call_ns"], given["call_end_ns"] = self._calls.find(process, given["correlation_id"])
         if given["graph_node_id"].null_count < len(table):
             given["capture_tid"], given["capture_ns"], _ = self.graph_nodes.find(process, given["graph_node_id"])
-        start = given["start_ns"].fill_null(-EARLIEST_NS).to_numpy()
-        end = given["end_ns"].fill_null(EARLIEST_NS).to_numpy()
-        # CUPTI stamps an activity 0 if it could not time it. Its call then lies after its start.
-        was_called_later = given["call_ns"].fill_null(0).to_numpy() > _CLOCKS_AGREE_NS
-        is_sound = (end >= start) & ~((start == 0) & (was_called_later | (end == 0)))
-
-        self._backward_activities += len(table) - int(is_sound.sum())
+        table = _as_table(given, _ACTIVITIES)
+        is_possible = timestamps.are_possible(table)
+        self.impossible_activities += len(table) - int(is_possible.sum())
         self.working_processes |= dict.fromkeys(process.unique().to_pylist())
         self.has_kernels |= bool((given["kind"].to_numpy() != ActivityKind.TRANSFER).any())
-        self.last_ns = max(self.last_ns, int(end.max(initial=0)))
-        table = _as_table(given, _ACTIVITIES)
-        return table if is_sound.all() else table.filter(is_sound)
+        table = table if is_possible.all() else table.filter(is_possible)
+        self.last_ns = max(self.last_ns, int(table["end_ns"].to_numpy().max(initial=0)))
+        return table
 
     def _sort_activities(self) -> None:
         target = self.facts.path("activities")
@@ -215,7 +215,7 @@ class FactsBuilder:
         """Store what is left, and return the finished facts."""
         if self._kernels:
             self.write_rows("names", [{"kernel_id": key} | names for key, names in self._kernels.items()])
-        if self._backward_activities:
-            self.report("bad_timestamps", activities=self._backward_activities)
+        if self.impossible_activities:
+            self.report("bad_timestamps", activities=self.impossible_activities)
         self.facts.save()
         return self.facts

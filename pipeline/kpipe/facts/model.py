@@ -78,6 +78,7 @@ class Facts:
     power_clock: PowerClock = "unix"
     is_frameworks: bool = False  # whether PyTorch's or JAX's own profiler made the trace
     operator_pass: dict[str, float] | None = None  # if a later pass or the hook made it: what that measured
+    job_size: int | None = None  # how many ranks the traced job had
     visible_gpus: int | None = None  # how many GPUs the traced process could see
     gpus: list[GpuInfo] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)

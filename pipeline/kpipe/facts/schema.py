@@ -11,7 +11,10 @@ import pyarrow as pa
 
 # Raise this when a source's output changes. Inputs that are still there are then read again. For the others,
 # upgrade.py says how the older facts differ.
-VERSION = 5
+VERSION = 6
+
+# The calls that always make the host wait for the GPU, apart from blocking copies. Freeing memory is among them.
+SYNCHRONISING_CALLS = "Synchronize|Free(Host|Array|MipmappedArray)?(_v2)?$|HostUnregister|DeviceReset"
 
 
 class ActivityKind(IntEnum):
@@ -103,6 +106,7 @@ TABLES = {
             Field("registers_per_thread", _I32, "Registers that each of the kernel's threads uses."),
             Field("static_shared_bytes", _I32, "Shared memory of a block that the kernel declares."),
             Field("dynamic_shared_bytes", _I32, "Shared memory of a block that the launch asked for."),
+            Field("shared_bytes", _I32, "The sum of those two, where a trace gives no more than that."),
             Field("transfer", _TEXT, "A transfer's direction, or memset."),
             Field("bytes", _I64, "A transfer's size."),
             Field("pageable", _FLAG, "Whether one end of a transfer is host memory that is not pinned."),

@@ -54,7 +54,7 @@ def _tool(*, writes: bool = False) -> Callable[[Callable[P, Result]], Callable[P
 
 
 def _records(run: str, query: str) -> list[Result]:
-    found = confined.query(api.open(run), query, _MOST_LISTED)
+    found = confined.query_here(api.open(run), query, _MOST_LISTED)
     return [dict(zip(found["columns"], row, strict=True)) for row in found["rows"]]
 
 
@@ -97,7 +97,7 @@ def tables(name: str | None = None) -> Result:
 
 @_tool()
 def sql(run: str, query: str, max_rows: int = 100) -> Result:
-    """Run one DuckDB SELECT on a run's tables, for at most 10 s and 1,000 rows. `truncated` says if there were more."""
+    """Run one DuckDB SELECT on a run's tables, within 10 s, 1 GB and 1,000 rows. `truncated` means more rows."""
     return dict(confined.query(api.open(run), as_utf8(query), max_rows))
 
 
@@ -112,8 +112,8 @@ def whatif(
 ) -> Result:
     """Predict one step's time and energy after all these changes together.
 
-    `speedups` gives a factor for a kernel pattern, category, operator or module, and `host_speedups` one for a phase.
-    `fixes` are codes from the tool of that name.
+    `speedups` gives a factor for a phase, module, operator, category or kernel pattern, and `host_speedups` one for a
+    phase. `matched` says what each name stood for. `fixes` are codes from the tool of that name.
     """
     return asdict(
         api.whatif(run, graphs=graphs, no_sync=no_sync, speedups=speedups, host_speedups=host_speedups, fixes=fixes)

@@ -17,9 +17,15 @@ def interval(low_ns: float, high_ns: float) -> str:
     return f"{units.duration(low_ns)} to {units.duration(high_ns)}"
 
 
+def joules_between(low_j: float, high_j: float) -> str:
+    """Format an interval of energies."""
+    return f"{units.joules(low_j)} to {units.joules(high_j)}"
+
+
 def _outcome(fix: Row) -> str:
     saved = f"{units.duration(fix['saved_ns'])} ({interval(fix['saved_low_ns'], fix['saved_high_ns'])})"
-    saved += f" and {units.joules(fix['saved_j'])}" if (fix["saved_j"] or 0) > 0 else ""
+    if (fix["saved_low_j"] or 0) > 0:  # a saving that may be none is no figure to act on
+        saved += f" and {units.joules(fix['saved_j'])} ({joules_between(fix['saved_low_j'], fix['saved_high_j'])})"
     return f"saves {saved}, and leaves {units.duration(fix['after_ns'])}. Then {LIMITS[fix['next_limit']]} the limit."
 
 

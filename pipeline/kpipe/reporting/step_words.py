@@ -22,6 +22,7 @@ _SET_ASIDE = {
     "autotune": "step that autotuned",
     "other_work": "step that happens once",
     "earlier_regime": "step of an earlier regime",
+    "incomplete": "step that was not wholly recorded",
     "named": "step slowed to record names",
 }
 

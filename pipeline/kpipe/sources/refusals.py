@@ -12,6 +12,9 @@ from kpipe.sources.source import InputFile, Source
 
 NAME = "refused"
 _LINES_SEARCHED = 200
+_ROCPROF = (
+    "it is the output of rocprof, which kpipe does not read. On AMD's GPUs, record with PyTorch's or JAX's profiler."
+)
 
 
 def _refusal(sniff: Callable[[InputFile], object], cause: str) -> Source:
@@ -49,6 +52,11 @@ BY_FIRST_BYTES = [
         f"it is a Parquet file. Of those, only the folder of `nsys export --type parquetdir` is read, "
         f"if it has {parquet.KERNELS}.",
     ),
+    _starting_with(
+        rb"(?s)\x80[\x02-\x05].{0,64}(segments|device_traces)",
+        "it is a memory snapshot of PyTorch, which has no kernels or times. kpipe does not read those.",
+    ),
+    _starting_with(rb'(?s).{0,64}"rocprofiler-sdk-tool"', _ROCPROF),
     _starting_with(rb"(?i)\s*<(!doctype html|html)", "it is a web page: the download probably failed"),
     _starting_with(rb"(?s).{257}ustar", "it is a tar archive: unpack it first"),
     _starting_with(
@@ -61,6 +69,7 @@ BY_TEXT = [
         r'(?i)==\d+== (NVPROF|Profiling (result|application))|GPU activities[:"]',
         f"it is the output of nvprof. {sqlite.INSTEAD_OF_NVPROF}",
     ),
+    _containing(r"(?i)Dispatch_Id.*Kernel_Name|Kernel_?Name.*(BeginNs|Start_Timestamp)|TotalDurationNs", _ROCPROF),
     _containing(
         r"(?i)codecarbon|emissions.*energy_consumed",
         "it is from CodeCarbon, which keeps totals and no readings. For the GPU's energy, use "

@@ -1,11 +1,16 @@
 """Runs SQL from someone who is not trusted with more than a run's tables, within limits of time and size."""
 
 import json
-import threading
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TypedDict
 
-import duckdb
+import psutil
 
 from kpipe.core import database, sql_parsing
 from kpipe.core.database import Connection
@@ -16,7 +21,9 @@ from kpipe.store.query import querying, unique_names
 from kpipe.store.run import Run
 
 MOST_ROWS, MOST_CHARACTERS, LONGEST_CELL, MOST_SECONDS = 1000, 60_000, 2000, 10
-_MEMORY_LIMIT = "1GB"
+MOST_BYTES = 10**9
+_MEMORY_LIMIT = "700MB"  # for DuckDB's joins and sorts. It does not count the values that a query makes
+_WATCH_S = 0.01
 _HARMLESS_TABLE_FUNCTIONS = {"range", "generate_series", "unnest"}  # some others write files, even in a SELECT
 
 
@@ -73,20 +80,46 @@ def _fetch(result: Connection, most_rows: int) -> Rows:
     return found
 
 
-def query(run: Run, sql: str, most_rows: int) -> Rows:
-    """Run one SELECT. It cannot write, and it reads nothing but the run's tables."""
-    if not 1 <= most_rows <= MOST_ROWS:
-        raise KpipeError(f"ask for 1 to {MOST_ROWS} rows, and aggregate for more")
+def query_here(run: Run, sql: str, most_rows: int) -> Rows:
+    """Run one SELECT in this process. It cannot write, and it reads nothing but the run's tables."""
     with querying([run], sql) as connection:
         _check_only_reads(connection, sql)
         _confine(connection, run)
-        timer = threading.Timer(MOST_SECONDS, connection.interrupt)
-        timer.start()
-        try:
-            return _fetch(connection.execute(sql), most_rows)
-        except duckdb.Error as error:
-            if timer.finished.is_set() or isinstance(error, duckdb.InterruptException):
-                raise KpipeError(f"the query was stopped after {MOST_SECONDS} s") from error
-            raise
-        finally:
-            timer.cancel()
+        return _fetch(connection.execute(sql), most_rows)
+
+
+def _watch(process: "subprocess.Popen[str]") -> str:
+    """Return what the process prints, unless it takes too long or too much memory."""
+    deadline, watched = time.monotonic() + MOST_SECONDS, psutil.Process(process.pid)
+    while time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=_WATCH_S)[0]
+        with suppress(psutil.Error):
+            if watched.memory_info().rss > MOST_BYTES:
+                raise KpipeError(f"the query was stopped, as it needs more than {MOST_BYTES / 1e9:g} GB of memory")
+    raise KpipeError(f"the query was stopped after {MOST_SECONDS} s")
+
+
+def query(run: Run, sql: str, most_rows: int) -> Rows:
+    """Run one SELECT as `query_here` does, in a process that is ended at the limits of time and memory."""
+    if not 1 <= most_rows <= MOST_ROWS:
+        raise KpipeError(f"ask for 1 to {MOST_ROWS} rows, and aggregate for more")
+    command = [sys.executable, "-P", "-m", __name__, str(run.folder), str(most_rows)]
+    with tempfile.TemporaryFile() as request:
+        request.write(json.dumps(sql).encode())
+        request.seek(0)
+        with subprocess.Popen(command, stdin=request, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                answer: Rows | str = json.loads(_watch(process) or '"the query ended its process"')
+            finally:
+                process.kill()
+    if isinstance(answer, str):
+        raise KpipeError(answer)
+    return answer
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(query_here(Run(Path(sys.argv[1])), json.load(sys.stdin), int(sys.argv[2]))))
+    except (KpipeError, OSError) as error:
+        print(json.dumps(str(error)))

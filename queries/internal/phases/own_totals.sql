@@ -17,8 +17,15 @@ SELECT member_of AS range_id, gpu,
     sum(if(flops IS NOT NULL, duration_ns, NULL)) AS sum_known_ns,
     sum(if(flops IS NOT NULL AND work_source = 'counters', duration_ns, NULL)) AS sum_counted_ns,
     sum(if(work_source = 'shapes', duration_ns, NULL)) AS sum_shapes_ns,
+    sum(if(may_multiply, duration_ns, NULL)) AS sum_product_ns,
+    sum(if(may_multiply AND flops IS NULL, duration_ns, NULL)) AS sum_unknown_product_ns,
     sum(energy_j) AS sum_j, sum(energy_j * low_factor) AS sum_low_j, sum(energy_j * high_factor) AS sum_high_j,
     sum(if(method = 'replayed', energy_j, NULL)) AS sum_replayed_j,
     sum(if(method = 'modelled', energy_j, NULL)) AS sum_modelled_j,
     sum(if(method = 'time_share', energy_j, NULL)) AS sum_time_share_j
-FROM _members GROUP BY ALL
+FROM (
+    SELECT *, kind = 'graph' OR kernel_id IN (
+        SELECT kernel_id FROM _labels
+        WHERE category IN ('gemm', 'convolution', 'attention', 'other') AND 'helper' NOT IN traits
+    ) AS may_multiply FROM _members
+) GROUP BY ALL

@@ -14,8 +14,9 @@ SELECT phase_id,
         WHEN sum_shapes_ns >= sum_known_ns / 2 THEN 'shapes'
         WHEN sum_flops IS NOT NULL THEN 'annotation' END AS work_source,
     -- Shapes leave out kernels with few FLOPs. Counters of only some kernels may leave out those with the most.
-    -- So may shapes that cover next to nothing, as when a graph or a custom operator does the work.
+    -- So may shapes that cover next to nothing, or that leave out a matrix product, a graph or a custom kernel.
     NOT is_declared AND (sum_counted_ns >= sum_known_ns / 2 AND sum_known_ns < 0.8 * sum_kernel_ns
-        OR sum_shapes_ns >= sum_known_ns / 2 AND sum_known_ns < 0.2 * sum_kernel_ns) AS is_partly_counted,
+        OR sum_shapes_ns >= sum_known_ns / 2 AND sum_known_ns < 0.2 * sum_kernel_ns
+        OR coalesce(sum_unknown_product_ns > 0.1 * sum_product_ns, false)) AS is_partly_counted,
     sum_math_ns * coalesce(ratio(known_flops, sum_flops), 1) AS math_ns
 FROM _phase_rows

@@ -20,6 +20,7 @@ SELECT on_gpu(w.work_id, g.gpu) AS work_id, g.gpu, w.* EXCLUDE (work_id, pipe_fl
     CASE WHEN 'override' IN (math.source, memory.source) THEN 'override'
         ELSE coalesce(math.source, memory.source) END AS peak_source,
     CASE WHEN w.flops = 0 THEN 0 ELSE math_ns END AS math_ns,
+    coalesce(math.peak / math.rated, 1) AS peak_over_rated,
     1e9 * w.dram_bytes / memory.peak AS memory_ns,
     1e9 * w.instructions / issue.peak AS issue_ns,
     CASE WHEN memory.attainable IS NOT NULL

@@ -14,8 +14,10 @@ one_step AS (
 ),
 -- A lone step may begin on the host well before its first activity, and the run cannot be shorter than that step.
 with_leads AS (
-    SELECT s.*, if(is_cut(), 0, greatest(0, step_ns - (end_ns - start_ns)))::BIGINT AS lead_ns
+    SELECT s.* REPLACE (idle_ns - coalesce(unrecorded_ns, 0) AS idle_ns),
+        if(is_cut(), 0, greatest(0, step_ns - (end_ns - start_ns)))::BIGINT AS lead_ns
     FROM _spans s LEFT JOIN (SELECT gpu, step_ns FROM one_step) USING (gpu)
+        LEFT JOIN (SELECT gpu, sum(gap_ns) AS unrecorded_ns FROM _unrecorded_gaps GROUP BY gpu) USING (gpu)
 ),
 spans_and_energy AS (
     SELECT gpu, coalesce(s.start_ns - lead_ns, e.start_ns) AS first_ns, coalesce(s.end_ns, e.end_ns) AS last_ns,

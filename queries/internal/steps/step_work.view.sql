@@ -1,18 +1,20 @@
 -- For each process and GPU: the work of one steady step, and the items in it.
 -- MFU counts the FLOPs of matrix products, convolutions and attention, or those that the user declared.
+-- An unknown kernel or a graph may hold such FLOPs too.
 --
 -- Runs in parts.
 WITH parts AS (
-    SELECT process, gpu, duration_ns, activities / steps AS launches, passes / steps AS passes, flops, dram_bytes, math_ns,
+    SELECT process, gpu, duration_ns, if(kind = 'kernel', activities / steps, 0) AS launches, passes / steps AS passes, flops,
+        dram_bytes, math_ns, peak_over_rated, kind = 'graph' OR (category = 'other' AND flops IS NULL) AS may_be_model,
         memory_ns, pipe LIKE 'tensor%' OR source = 'annotation' OR category IN ('gemm', 'convolution', 'attention') AS is_model
     FROM _tallies JOIN (SELECT process, gpu, steps FROM _step_means) USING (process, gpu)
         LEFT JOIN (SELECT * EXCLUDE (gpu) FROM _work_roofs) USING (work_id) LEFT JOIN _kernel_classes USING (kernel_id)
-    WHERE steady AND kind = 'kernel'
+    WHERE steady AND kind <> 'transfer'
 ),
 sums AS (
     SELECT process, gpu, sum(launches) AS step_launches,
-        if(sum(duration_ns) FILTER (is_model AND math_ns IS NOT NULL) >= 0.9 * sum(duration_ns) FILTER (is_model),
-            sum(math_ns * passes) FILTER (is_model), NULL) AS model_math_ns,
+        if(sum(duration_ns) FILTER (is_model AND math_ns IS NOT NULL) >= 0.9 * sum(duration_ns) FILTER (is_model OR may_be_model),
+            sum(math_ns * passes * peak_over_rated) FILTER (is_model), NULL) AS model_math_ns,
         if(model_math_ns IS NULL, NULL, sum(flops * passes) FILTER (is_model)) AS step_flops,
         if(sum(duration_ns) FILTER (memory_ns IS NOT NULL) >= 0.9 * sum(duration_ns), sum(memory_ns * passes), NULL) AS dram_ns,
         sum(greatest(math_ns, memory_ns) * passes) AS step_floor_ns,

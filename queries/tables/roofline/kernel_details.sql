@@ -24,7 +24,7 @@ CREATE TABLE kernel_details (
 
 WITH launched AS (
     SELECT work_id, gpu, kernel_id, grid_x, grid_y, grid_z, block_x, block_y, block_z, registers_per_thread,
-        static_shared_bytes + dynamic_shared_bytes AS shared_bytes, min(profile_id) AS profile_id, count(*) AS launches,
+        coalesce(shared_bytes, static_shared_bytes + dynamic_shared_bytes) AS shared_bytes, min(profile_id) AS profile_id, count(*) AS launches,
         avg(duration_ns) AS duration_ns
     FROM _events WHERE kind = 'kernel' GROUP BY ALL
     UNION ALL BY NAME

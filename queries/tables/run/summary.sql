@@ -6,7 +6,7 @@ CREATE TABLE summary (
     span_ns BIGINT,          -- End less start.
     busy_ns BIGINT,          -- Union of its kernels, transfers and graphs.
     idle_ns BIGINT,          -- Time in the span when it ran nothing.
-    outside_ns BIGINT,       -- Time in the span when it ran only work that --range left out.
+    outside_ns BIGINT,       -- Time in the span when it ran only work that --range left out, or that the trace lacks.
     launches BIGINT,         -- Kernel launches.
     kernel_ns BIGINT,        -- Sum of their durations.
     counter_share DOUBLE,    -- Part of the kernel time that has counters.
@@ -38,7 +38,7 @@ CREATE TABLE summary (
     plain_step_energy_j DOUBLE, -- Its energy with no profiler.
     plain_step_method VARCHAR,  -- measured (in a run with no profiler) or corrected (by simulating the trace without the cost of tracing).
     step_flops DOUBLE,       -- FLOPs of a step's matrix products, convolutions and attention, or as declared. NULL unless known for 90% of their time.
-    mfu DOUBLE,              -- Model FLOPs utilisation: the time that those need at the peak of their pipes, over the plain step.
+    mfu DOUBLE,              -- Model FLOPs utilisation: the time that those need at the data sheet's dense peak, over the plain step.
     step_dram_bytes DOUBLE,  -- A step's DRAM traffic. NULL unless known for 90% of the kernel time.
     bandwidth_share DOUBLE,  -- The time that this needs at DRAM's peak, over the plain step.
     items DOUBLE,            -- Tokens, images or the like in a step, from --items or kpipe.annotate.
@@ -54,10 +54,13 @@ CREATE TABLE summary (
     step_high_ns DOUBLE,     -- Upper end of it.
     step_micro_batches DOUBLE, -- The passes through the model in a training step.
     step_extra_ns DOUBLE,    -- What the classes like the main one, such as steps with a checkpoint, add to the mean step.
-    step_extra_j DOUBLE      -- Likewise for its energy.
+    step_extra_j DOUBLE,     -- Likewise for its energy.
+    missing_ranks BIGINT,    -- How many ranks of the job are known to have no trace in the run.
+    framework VARCHAR        -- Whose words the advice uses: pytorch (with Triton), jax, cupy, or cuda for any other program.
 );
 
 WITH with_items AS (SELECT * REPLACE (if(steps > 0, coalesce(items_in_a_step(), items), NULL) AS items) FROM _gpu_figures)
 SELECT *, 1e9 * ratio(items, coalesce(plain_step_ns, step_ns) + step_extra_ns) AS items_per_s,
-    (coalesce(plain_step_energy_j, step_energy_j) + step_extra_j) / items AS energy_per_item_j
-FROM with_items ORDER BY gpu;
+    (coalesce(plain_step_energy_j, step_energy_j) + step_extra_j) / items AS energy_per_item_j,
+    (SELECT count(*) FROM _missing_ranks) AS missing_ranks
+FROM with_items, _framework ORDER BY gpu;

@@ -17,7 +17,9 @@ CREATE TABLE fixes (
     method VARCHAR,       -- replay for the simulation of the step alone, or assumed_rate where that also assumes how fast a kernel or a copy will be.
     after_ns DOUBLE,      -- The step's time afterwards.
     next_limit VARCHAR,   -- What then takes most of the step: kernel, transfer, launch, host or loader.
-    model_location VARCHAR -- As in `launches`.
+    model_location VARCHAR, -- As in `launches`.
+    saved_low_j DOUBLE,   -- Low end of the interval of saved_j.
+    saved_high_j DOUBLE   -- High end.
 );
 
 SELECT *, row_number() OVER (ORDER BY saved_ns DESC, code) AS position FROM _fixes ORDER BY position;

@@ -9,7 +9,9 @@ CREATE TABLE fixes_together (
     saved_high_ns DOUBLE, -- High end.
     saved_j DOUBLE,       -- The GPU's energy that they save.
     after_ns DOUBLE,      -- The step's time afterwards.
-    next_limit VARCHAR    -- As in `fixes`.
+    next_limit VARCHAR,   -- As in `fixes`.
+    saved_low_j DOUBLE,   -- Low end of the interval of saved_j.
+    saved_high_j DOUBLE   -- High end.
 );
 
 FROM _fixes_together;

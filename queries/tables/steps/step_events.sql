@@ -29,10 +29,25 @@ CREATE TABLE step_events (
     pageable BOOLEAN,     -- Likewise.
     energy_j DOUBLE,      -- The activity's energy.
     class_id BIGINT,      -- The class that these steps stand for. The first of them only fills the queues, and may be of another.
-    inferred_phase_id BIGINT -- As in `launches`; for the host's work, that of the activity which follows.
+    inferred_phase_id BIGINT, -- As in `launches`; for the host's work, that of the activity which follows.
+    blocks BIGINT,        -- The size of the kernel's grid.
+    steady_shape BOOLEAN  -- Whether nine in ten steps of the class launch that kernel with that grid.
 );
 
-SELECT s.* EXCLUDE (process, activity_id), rank_of(s.process) AS rank, activity_id AS launch_id, stream, kernel_id, work_id,
+WITH probed AS (
+    SELECT step_id, class_id, least(30, count(*) OVER (PARTITION BY class_id)) AS steps FROM _steps
+    WHERE class_id IN (SELECT class_id FROM _step_events)
+    QUALIFY row_number() OVER (PARTITION BY class_id ORDER BY hash(start_ns)) <= 30
+),
+steady_shapes AS (
+    SELECT class_id, kernel_id, grid_x, grid_y, grid_z FROM _every_event JOIN probed USING (step_id)
+    GROUP BY class_id, kernel_id, grid_x, grid_y, grid_z, steps HAVING count(DISTINCT step_id) >= 0.9 * steps
+)
+SELECT s.* EXCLUDE (process, activity_id),
+    try_cast(grid_x::DOUBLE * grid_y * grid_z AS BIGINT) AS blocks,
+    if(kernel_id IS NULL, NULL, hash(class_id, kernel_id, grid_x, grid_y, grid_z) IN (SELECT hash(*COLUMNS(*)) FROM steady_shapes))
+        AS steady_shape,
+    rank_of(s.process) AS rank, activity_id AS launch_id, stream, kernel_id, work_id,
     coalesce(in_graph, false) AS in_graph, transfer, bytes, pageable, energy_j,
     first_value(e.inferred_phase_id IGNORE NULLS) OVER (
         PARTITION BY class_id ORDER BY position ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING

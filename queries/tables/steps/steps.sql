@@ -7,7 +7,7 @@ CREATE TABLE steps (
     rank INTEGER,       -- Rank of the process.
     gpu INTEGER,        -- The GPU.
     steady BOOLEAN,     -- Whether it counts in the figures for one step, which are those of the main class.
-    kind VARCHAR,       -- steady, recurring (it counts in another class), warm_up, compile, recompile, autotune, named (slowed by the recording of operators), earlier_regime, or other_work (it happens once).
+    kind VARCHAR,       -- steady, recurring (it counts in another class), warm_up, compile, recompile, autotune, named (slowed by the recording of operators), earlier_regime, incomplete (the trace lacks some of it), or other_work (it happens once).
     source VARCHAR,     -- What marks it: range, profiler_step, pattern (the launches alone), or kernel (from --step).
     name VARCHAR,       -- The name of that range or kernel.
     start_ns BIGINT,    -- Its start on the GPU's timeline.

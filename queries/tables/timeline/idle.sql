@@ -22,7 +22,7 @@ WITH gaps AS (
         CASE WHEN call_end_ns IS NOT NULL THEN least(gap_ns, greatest(0, call_end_ns - e.start_ns + gap_ns)) END AS host_ns,
         phase_id, kernel_id, step_id
     FROM _events e JOIN (SELECT gpu, start_ns AS first_ns FROM _spans) USING (gpu)
-    WHERE gap_ns > 0 AND e.start_ns > first_ns
+    WHERE gap_ns > 0 AND e.start_ns > first_ns AND activity_id NOT IN (SELECT activity_id FROM _unrecorded_gaps)
 ),
 synced AS (
     SELECT g.gpu, g.start_ns FROM (FROM gaps WHERE host_ns > 0) g

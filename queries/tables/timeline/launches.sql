@@ -36,14 +36,16 @@ CREATE TABLE launches (
     module_id BIGINT,      -- Row of `modules`: the innermost module; in a backward pass, the one whose forward it undoes.
     location VARCHAR,      -- The place in the user's own code.
     model_location VARCHAR, -- The innermost place in an installed package other than PyTorch, such as a model's, if that lies deeper.
-    inferred_phase_id BIGINT -- Its row of `phases` of the kind inferred, if it has one.
+    inferred_phase_id BIGINT, -- Its row of `phases` of the kind inferred, if it has one.
+    shared_bytes INTEGER -- Static and dynamic shared memory together. A PyTorch trace gives only this sum.
 );
 
 WITH plain AS NOT MATERIALIZED (
     SELECT activity_id AS launch_id, kernel_id, gpu, rank_of(process) AS rank, pid_of(process) AS pid, tid, stream,
         start_ns, end_ns, duration_ns, call_ns, grid_x, grid_y, grid_z, block_x, block_y, block_z, range_id, phase_id,
         attribution, graph_range_id, work_id, profile_id, nullif(matched_by, 'unmatched') AS matched_by,
-        energy_j, correlation_id, registers_per_thread, static_shared_bytes, dynamic_shared_bytes, step_id, inferred_phase_id
+        energy_j, correlation_id, registers_per_thread, static_shared_bytes, dynamic_shared_bytes, step_id, inferred_phase_id,
+        coalesce(shared_bytes, static_shared_bytes + dynamic_shared_bytes) AS shared_bytes
     FROM _events WHERE kind = 'kernel'
 ),
 sites AS (

@@ -25,7 +25,7 @@ CREATE TABLE phases (
     dram_bytes DOUBLE,          -- DRAM traffic, likewise.
     work_share DOUBLE,          -- Part of the kernel time that those figures cover.
     work_source VARCHAR,        -- Where most of that came from: counters, shapes or annotation.
-    peak_utilisation DOUBLE,    -- Time that its FLOPs need at the peak of their pipes, over window_ns. NULL where counters cover under 80% of the kernel time, or shapes under 20%.
+    peak_utilisation DOUBLE,    -- Time that its FLOPs need at the peak of their pipes, over window_ns. NULL where the FLOPs of a tenth of the products' time are unknown, where counters cover under 80% of the kernel time, or shapes under 20%.
     items DOUBLE,               -- Tokens, images or the like, as declared with kpipe.annotate.
     items_per_s DOUBLE,         -- Items over window_ns.
     energy_j DOUBLE,            -- Energy of its activities, plus idle power for idle_ns.

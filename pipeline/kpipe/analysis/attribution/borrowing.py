@@ -110,6 +110,13 @@ class Borrower:
     def is_same_program(self, lender: Lender) -> bool:
         return bool(np.isin(lender.launches.kernel, self._launches.kernel).mean() >= _SAME_PROGRAM)
 
+    def disown(self, lender: Lender) -> None:
+        """Take back a lender's names, if they reach under half of both its own launches and the borrower's."""
+        own = (self._lender == lender.number) & (self._found != NONE)
+        is_reached = np.isin(lender.place, lender.place[self._found[own]])
+        if max(own.mean(), is_reached.mean()) < 0.5:
+            self._found[own] = NONE
+
     def match_passes(self, lender: Lender, may_be_part: bool) -> None:
         ours, theirs = np.flatnonzero(~self._launches.is_helper), np.flatnonzero(~lender.launches.is_helper)
         if len(ours) and len(theirs):

@@ -8,9 +8,12 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from kpipe.core.errors import KpipeError
+from kpipe.core.patterns import searcher
+from kpipe.core.text import shortened
 
 Rules = Mapping[str, Sequence[str]]  # regular expressions, by the value that they give
 PRODUCTS = ("gemm", "convolution", "attention")  # the categories that multiply matrices
+_LONGEST_SEARCHED = 10_000  # characters of a name, from its two ends
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ def _rules() -> dict[str, dict[str, re.Pattern[str]]]:
 
 
 def _matching(section: str, name: str) -> Iterator[str]:
-    return (value for value, pattern in _rules()[section].items() if pattern.search(name))
+    searched = shortened(name, _LONGEST_SEARCHED)
+    return (value for value, pattern in _rules()[section].items() if pattern.search(searched))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -51,7 +55,10 @@ def classify(name: str) -> KernelClass:
 def classify_with(own_categories: Rules, name: str) -> KernelClass:
     """Try the user's categories first. They can add to the collectives, but take none away."""
     found = classify(name)
-    own = [each for each, rules in own_categories.items() if any(re.search(rule, name, re.I) for rule in rules)]
+    try:
+        own = [each for each, rules in own_categories.items() if any(searcher(rule, True)(name) for rule in rules)]
+    except ValueError as error:  # a stored run brings its own
+        raise KpipeError(f"the run's --categories cannot be used: {error}. Give others.") from error
     if not own:
         return found
     return replace(found, category=own[0], is_collective=found.is_collective or "communication" in own, is_settled=True)
@@ -71,7 +78,7 @@ def read_categories(path: Path) -> dict[str, list[str]]:
             if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
                 raise ValueError(f"{category} must be a list of regular expressions")
             for pattern in patterns:
-                re.compile(pattern)
-    except (ValueError, re.error) as error:
+                searcher(pattern, True)
+    except ValueError as error:
         raise KpipeError(f"{path}: not a file of kernel categories: {error}") from error
     return rules

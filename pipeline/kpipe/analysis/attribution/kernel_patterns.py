@@ -3,12 +3,15 @@
 import difflib
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Protocol
 
 from kpipe.core import database
 from kpipe.core.errors import KpipeError
+from kpipe.core.patterns import searcher
+from kpipe.core.text import shortened
 
 _MOST_SUGGESTED = 6
 
@@ -33,20 +36,24 @@ def _spellings(kernel: NamedKernel) -> list[str]:
     return [name for name in (kernel.label, kernel.short_name, kernel.name, kernel.mangled_name) if name]
 
 
+def _readings(text: str) -> Iterator[Callable[[str], object]]:
+    literal = ".*".join(map(re.escape, text.split("…")))
+    for expression in f"^{literal}$", literal, text:
+        with suppress(ValueError):
+            yield searcher(expression)
+    yield lambda name: fnmatch.fnmatchcase(name, text)
+    if re.search(r"\(\?<?[=!]|\\[1-9]", text):
+        raise KpipeError(f"the pattern {shortened(text)!r} has a lookaround or a back reference, which RE2 lacks")
+
+
 def matching_kernels(kernels: Sequence[NamedKernel], pattern: str) -> list[int]:
     """Return the ids of the kernels that a pattern names, by their label, short name, name or mangled name.
 
     The pattern is tried as the whole name, as a part of it, as a regular expression and as a shell pattern, and the
     first that finds a kernel counts. An ellipsis, as in a label copied from the screen, stands for any text.
     """
-    text = pattern.removeprefix("regex:")
-    literal = ".*".join(map(re.escape, text.split("…")))
-    for expression in rf"^{literal}\Z", literal, text, "^" + fnmatch.translate(text):
-        try:
-            search = re.compile(expression).search
-        except re.error:
-            continue
-        if found := [kernel.kernel_id for kernel in kernels if any(map(search, _spellings(kernel)))]:
+    for matches in _readings(pattern.removeprefix("regex:")):
+        if found := [kernel.kernel_id for kernel in kernels if any(map(matches, _spellings(kernel)))]:
             return found
     return []
 

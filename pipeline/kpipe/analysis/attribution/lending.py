@@ -127,6 +127,8 @@ def lend_names(context: Context) -> None:
         numbers = _lenders_of(number, context.read(PROCESSES)[number].rank, others, stretches)
         available = [lender for lender in map(lender_of, numbers) if len(lender.position)]
         borrow(borrower, available, call_ns[own])
+        for lender in (each for each in available if each.number < len(others)):
+            borrower.disown(lender)  # what little matches is from the same libraries, and from another program
         loans += map(borrower.loans, available)
         enclosed += [row for lender in available for row in borrower.enclosed(lender)]
     context.write_arrays(LOANS, **dict(zip(LOANS.schema.names, np.concatenate(loans, axis=1), strict=True)))

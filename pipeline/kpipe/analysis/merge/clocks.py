@@ -50,11 +50,15 @@ def _cut_to_same_length(ends: dict[int, Ends]) -> None:
 
 
 def align(
-    inputs: Sequence[Facts], ends_of: Callable[[Facts], Ends], begins_with_program: Callable[[Facts], bool]
+    inputs: Sequence[Facts],
+    firsts: Sequence[int],
+    ends_of: Callable[[Facts], Ends],
+    begins_with_program: Callable[[Facts], bool],
 ) -> list[Clock]:
     """Return a clock for each input. The two functions are called only if there are several traces.
 
     Traces that begin with the program have the same collectives in the same order, even if they were closed apart.
+    `firsts` gives each trace's first cycle. Only that is matched, and the later ones move with it.
     """
     traces = [number for number, facts in enumerate(inputs) if facts.kind == "trace"]
     earliest = min((facts.epoch_ns for facts in inputs if facts.kind == "trace" and facts.epoch_ns), default=0)
@@ -67,9 +71,11 @@ def align(
     def host(number: int) -> str | int:
         """A trace that does not say where and when it was made counts as a host of its own."""
         facts = inputs[number]
-        return facts.host if facts.host and facts.epoch_ns else number
+        return facts.host if facts.host and facts.epoch_ns else firsts[number]
 
-    ends = {n: {kernel: ns + clocks[n].shift_ns for kernel, ns in ends_of(inputs[n]).items()} for n in traces}
+    ends: dict[int, Ends] = {number: {} for number in traces}
+    for number in set(firsts).intersection(traces):
+        ends[number] = {kernel: ns + clocks[number].shift_ns for kernel, ns in ends_of(inputs[number]).items()}
     if all(begins_with_program(inputs[number]) for number in traces):
         _cut_to_same_length(ends)
     reference = next((number for number in traces if ends[number]), traces[0])

@@ -93,11 +93,13 @@ class _Unifier:
             if getattr(known.info, field.name) is None:
                 setattr(known.info, field.name, getattr(info, field.name))
 
-    def add_traces(self) -> None:
+    def add_traces(self, firsts: Sequence[int]) -> None:
         for sighting, facts, info in self._mentioned_by("trace"):
             was_hidden_from_cuda = info.ordinal is None and info.bus is not None and facts.count("activities")
             if not was_hidden_from_cuda:
-                self._add(sighting, next((gpu for gpu in self.gpus if gpu.is_same(info, facts.host)), None))
+                in_first_cycle = firsts[sighting[0]], sighting[1]
+                known = (gpu for gpu in self.gpus if gpu.is_same(info, facts.host) or in_first_cycle in gpu.sightings)
+                self._add(sighting, next(known, None))
         self.gpus.sort(key=lambda gpu: (gpu.host or "", gpu.info.bus or "", gpu.info.ordinal or 0))
 
     def add_benchmarks(self) -> None:
@@ -164,10 +166,10 @@ class _Unifier:
                 self._findings.append(finding("counters_other_card", input=facts.label))
 
 
-def unify(inputs: Sequence[Facts], findings: list[Finding]) -> list[PhysicalGpu]:
+def unify(inputs: Sequence[Facts], firsts: Sequence[int], findings: list[Finding]) -> list[PhysicalGpu]:
     """Return the run's GPUs. With a trace they are those that it has work on, since a log may cover a whole node."""
     unifier = _Unifier(inputs, findings)
-    unifier.add_traces()
+    unifier.add_traces(firsts)
     unifier.add_benchmarks()
     unifier.add_power_logs()
     unifier.add_replays()
@@ -191,8 +193,8 @@ def describe(gpus: Sequence[PhysicalGpu], wanted: Sequence[str], findings: list[
     for row in rows:
         if (architecture := architecture_of(row.compute_capability)) and architecture.shares_memory:
             row.shares_memory, row.dram_bytes_per_s = True, None  # what such a GPU reports is wrong
-        if not row.l2_bytes and (sheet := datasheet_of(row)):
-            row.l2_bytes = sheet.cache_mib << 20
+        if sheet := datasheet_of(row):
+            row.l2_bytes, row.sm_count = row.l2_bytes or sheet.cache_mib << 20, sheet.sm_count
         row.chosen = not wanted or any(_is_named(row, name) for name in wanted)
     unmatched = [name for name in wanted if not any(_is_named(row, name) for row in rows)]
     # A capture names its GPUs by UUID before it knows which of them the workload will use.

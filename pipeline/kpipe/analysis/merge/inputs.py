@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kpipe.analysis.attribution.classifier import classify_with
-from kpipe.analysis.merge import clocks, gpus, lenders
+from kpipe.analysis.merge import clocks, cycles, gpus, lenders
 from kpipe.analysis.merge.parts import FACTS_OF_A_PART
 from kpipe.analysis.merge.placement import PLACEMENTS, Placed, Placement, create_view, lookup
 from kpipe.analysis.merge.processes import PROCESSES, number_processes
@@ -91,10 +91,14 @@ def _begins_with_program(context: Context, facts: Facts) -> bool:
     return bool(facts.count("marks") and context.value(query))
 
 
-def _place(inputs: Sequence[Facts], shifts_ns: Sequence[int], run_gpus: Sequence[gpus.PhysicalGpu]) -> list[Placed]:
+def _place(
+    inputs: Sequence[Facts], firsts: Sequence[int], shifts_ns: Sequence[int], run_gpus: Sequence[gpus.PhysicalGpu]
+) -> list[Placed]:
     numbers = {sighting: number for number, gpu in enumerate(run_gpus) for sighting in gpu.sightings}
     placed, activities, processes, profiles = [], 0, 0, 0
     for number, facts in enumerate(inputs):
+        if firsts[number] != number:
+            processes -= len(facts.processes)
         placement = Placement(
             input=number,
             facts=facts.folder.name,
@@ -134,16 +138,24 @@ def _share_kernel_ids(placed: Sequence[Placed]) -> None:
 @node(
     "merging the inputs",
     reads=[],
-    makes=[INPUTS, gpus.GPUS, PROCESSES, PLACEMENTS, *(f"_{table}" for table in _FACTS_OF_THE_JOB), *_MACROS],
+    makes=[
+        INPUTS,
+        gpus.GPUS,
+        PROCESSES,
+        PLACEMENTS,
+        cycles.PAUSES,
+        *(f"_{table}" for table in _FACTS_OF_THE_JOB),
+        *_MACROS,
+    ],
 )
 def merge_inputs(context: Context) -> None:
     """Make the tables of inputs, GPUs and processes, the macros that look into those, and the views of the counters."""
     options, findings = context.options, context.findings
-    inputs = _without_repeats(context, lenders.timeline(context.inputs))
+    inputs, firsts = cycles.in_order(context, _without_repeats(context, lenders.timeline(context.inputs)))
     for facts in inputs:
         findings.extend(facts.findings)
 
-    aligned = clocks.align(inputs, partial(_collective_ends, context), partial(_begins_with_program, context))
+    aligned = clocks.align(inputs, firsts, partial(_collective_ends, context), partial(_begins_with_program, context))
     shifts_ns = [clock.shift_ns for clock in aligned]
     described = []
     for number, (facts, clock) in enumerate(zip(inputs, aligned, strict=True)):
@@ -151,12 +163,19 @@ def merge_inputs(context: Context) -> None:
         described.append(RunInput(*identity, clock.shift_ns, clock.method, clock.correction_ns, clock.error_ns))
     context.write(INPUTS, described)
 
-    run_gpus = gpus.unify(inputs, findings)
+    run_gpus = gpus.unify(inputs, firsts, findings)
     context.write(gpus.GPUS, gpus.describe(run_gpus, options.gpus, findings))
-    processes = number_processes(context, inputs, shifts_ns)
+    processes = number_processes(context, inputs, firsts, shifts_ns)
     context.write(PROCESSES, processes)
 
-    placed = _place(inputs, shifts_ns, run_gpus)
+    placed = _place(inputs, firsts, shifts_ns, run_gpus)
+    pauses = [
+        cycles.Pause(placement.first_process + index, placement.shift_ns)
+        for placement, facts in placed
+        if firsts[placement.input] != placement.input
+        for index in range(len(facts.processes))
+    ]
+    context.write(cycles.PAUSES, pauses)
     _share_kernel_ids(placed)
     context.write(PLACEMENTS, [placement for placement, _ in placed])
     for table in _FACTS_OF_THE_JOB:

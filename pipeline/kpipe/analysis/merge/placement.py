@@ -62,6 +62,8 @@ def select(placement: Placement, facts: Facts | None, table: str, first_id: int 
         elif name == "kernel_id" and placement.kernel_ids:
             cases = " ".join(f"WHEN {own} THEN {shared}" for own, shared in placement.kernel_ids.items())
             select_list.append(f"CASE kernel_id {cases} ELSE kernel_id END AS kernel_id")
+        elif name == "operator_call":  # the cycles of one process each count their own
+            select_list.append(f"operator_call + {placement.input << 44} AS operator_call")
         elif name == "profile":
             select_list.append(f"profile::BIGINT + {placement.first_profile} AS profile_id")
         elif name in _TIMES and table != "power":  # a power log has a clock of its own

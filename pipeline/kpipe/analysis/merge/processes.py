@@ -18,6 +18,7 @@ class RunProcess:
     input: int
     pid: int | None
     rank: int | None
+    job_size: int | None  # the least that the job's number of ranks can be, if its rank is the launcher's
     host: str | None
     autograd_tids: list[int]
     has_loader: bool
@@ -64,6 +65,8 @@ def _assign_ranks(processes: Sequence[RunProcess], inputs: Sequence[Facts]) -> N
     for process, rank in zip(working, told, strict=True):
         process.rank = rank
     are_usable = _are_distinct(told)
+    for process in working:
+        process.job_size = max(inputs[process.input].job_size or 0, (process.rank or 0) + 1) if are_usable else None
     unranked = [process for process in processes if not (are_usable and process.has_activities)]
     unranked.sort(
         key=lambda each: (
@@ -78,11 +81,17 @@ def _assign_ranks(processes: Sequence[RunProcess], inputs: Sequence[Facts]) -> N
         process.rank = rank
 
 
-def number_processes(context: Context, inputs: Sequence[Facts], shifts_ns: Sequence[int]) -> list[RunProcess]:
-    """Return the processes of all inputs, in the inputs' order."""
+def number_processes(
+    context: Context, inputs: Sequence[Facts], firsts: Sequence[int], shifts_ns: Sequence[int]
+) -> list[RunProcess]:
+    """Return the processes of all inputs, in the inputs' order. A later cycle only prolongs those of its first."""
     processes: list[RunProcess] = []
     for number, (facts, shift_ns) in enumerate(zip(inputs, shifts_ns, strict=True)):
         if not facts.processes:
+            continue
+        if firsts[number] != number:
+            for continued in processes[-len(facts.processes) :]:
+                continued.recorded_to_ns = shift_ns + facts.recorded_ns if facts.recorded_ns else None
             continue
         with_activities = _present_in(context, facts, "activities")
         with_ranges = _present_in(context, facts, "ranges")
@@ -94,6 +103,7 @@ def number_processes(context: Context, inputs: Sequence[Facts], shifts_ns: Seque
                     input=number,
                     pid=process.pid,
                     rank=process.rank,
+                    job_size=None,
                     host=facts.host,
                     autograd_tids=process.autograd_tids,
                     has_loader=process.has_loader,

@@ -1,6 +1,6 @@
 """The changes that can be made to a step. Each alters the durations of events, or the lags between them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,17 +21,21 @@ def host_gap_ns(timeline: Timeline) -> Array:
     return np.where(is_host, np.bincount(gap, timeline.graph.own_ns * is_host)[gap], np.nan)
 
 
-def use_graphs(timeline: Timeline, case: Case) -> None:
-    """Launch the work as CUDA graphs. A graph ends with the step, and where the host waits or does work of its own."""
+def use_graphs(timeline: Timeline, case: Case, events: Array | bool = True) -> None:
+    """Launch some events, by default all, as CUDA graphs.
+
+    A graph ends with the step, and where the host waits or does work of its own.
+    """
     traced, graph = timeline.traced, timeline.graph
-    graph.own_ns[host_gap_ns(timeline) < DISPATCH_NS[case]] = 0
-    is_launch = traced.where("kind", "launch") & ~traced.where("in_graph", True)
+    is_captured = np.broadcast_to(events, len(graph.own_ns))
+    graph.own_ns[(host_gap_ns(timeline) < DISPATCH_NS[case]) & is_captured] = 0
+    is_launch = traced.where("kind", "launch") & ~traced.where("in_graph", True) & is_captured
     is_gone = traced.where("kind", "host") & (graph.own_ns <= 0)
     ends_graph = ~(is_launch | is_gone | graph.is_on_gpu) | (np.diff(graph.step_id, prepend=NONE) != 0)
     begins_graph = np.diff(np.cumsum(ends_graph)[is_launch], prepend=0) > 0
     graph.own_ns[is_launch] = np.where(begins_graph, GRAPH_LAUNCH_NS, GRAPH_NODE_NS)
     most_ns = np.where(graph.is_on_gpu[graph.earlier], _SLACK_IN_GRAPH_NS[case], LAUNCH_LAG_NS)
-    np.minimum(graph.lag_ns, most_ns, out=graph.lag_ns, where=graph.is_on_gpu[graph.later])
+    np.minimum(graph.lag_ns, most_ns, out=graph.lag_ns, where=(graph.is_on_gpu & is_captured)[graph.later])
 
 
 def _stop_waiting(timeline: Timeline, events: Array) -> None:
@@ -59,20 +63,29 @@ def pinned(bytes_per_s: tuple[float, float, float]) -> Change:
     return change
 
 
-def scale_kernels(timeline: Timeline, factor: Array, floor_ns: float = 0, is_same_work: bool = False) -> None:
+def scale_kernels(
+    timeline: Timeline, factor: Array, floor_ns: float = 0, is_same_work: bool = False, bytes_left: float = 0
+) -> None:
     """Make each kernel faster by its event's factor, all but `floor_ns` of it.
+
+    It cannot get faster than DRAM allows for the share of its bytes that is left, where those are known.
 
     A kernel that does the same work in less time draws more power. One that does less work draws the same.
     """
     own_ns = timeline.graph.own_ns
     scaled = timeline.traced.is_kernel & (own_ns > floor_ns) & (factor != 1)
-    own_ns[scaled] = floor_ns + (own_ns[scaled] - floor_ns) / factor[scaled]
+    least_ns = np.minimum(own_ns, bytes_left * timeline.traced["memory_ns"])[scaled]
+    own_ns[scaled] = np.maximum(least_ns, floor_ns + (own_ns[scaled] - floor_ns) / factor[scaled])
     timeline.same_work |= scaled & is_same_work
 
 
-def faster_kernels(chosen: Callable[[Traced], Array], factor: float) -> Change:
-    """Return the change that makes some kernels faster."""
-    return lambda timeline, case: scale_kernels(timeline, np.where(chosen(timeline.traced), factor, 1))
+def faster_work(chosen: Callable[[Traced], Array], factor: float) -> Change:
+    """Return the change that makes some of the GPU's activities faster."""
+
+    def change(timeline: Timeline, case: Case) -> None:
+        timeline.graph.own_ns[chosen(timeline.traced) & timeline.graph.is_on_gpu] /= factor
+
+    return change
 
 
 def drop_kernels(timeline: Timeline, kernels: Array, with_dispatch: bool = True) -> None:
@@ -100,13 +113,3 @@ def speed_up_host(timeline: Timeline, events: Array, factor: float) -> None:
     graph.own_ns[events & traced.where("kind", "host")] /= factor
     waits = events & traced.where("kind", "loader")
     graph.not_before_ns[waits] = graph.origin_ns + (graph.not_before_ns[waits] - graph.origin_ns) / factor
-
-
-def faster_host(phase_ids: Collection[int], factor: float) -> Change:
-    """Return the change that makes the host faster in some phases."""
-
-    def change(timeline: Timeline, case: Case) -> None:
-        inside = timeline.traced.where("phase_id", *phase_ids) | timeline.traced.where("inferred_phase_id", *phase_ids)
-        speed_up_host(timeline, inside, factor)
-
-    return change

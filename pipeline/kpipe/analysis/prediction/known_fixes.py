@@ -1,6 +1,7 @@
 """The list of the fixes that kpipe can propose."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Protocol
 
 from kpipe.analysis.prediction.fixes import (
     Proposal,
@@ -15,19 +16,46 @@ from kpipe.analysis.prediction.fixes import (
     remove_sync,
     tensor_cores,
 )
+from kpipe.analysis.prediction.needs import Need
 from kpipe.analysis.prediction.step import TABLES, Step
 
+
+class KnownFix(Protocol):
+    """What each file in the folder fixes defines."""
+
+    @property
+    def NEEDS(self) -> Sequence[Need]: ...
+
+    def propose(self, step: Step) -> Proposal | None: ...
+
+
 # By code. Changes are made in this order, so the work that a graph cannot hold is gone before graphs are formed.
-FIXES: dict[str, Callable[[Step], Proposal | None]] = {
-    "pin_memory": pin_memory.propose,
-    "remove_sync": remove_sync.propose,
-    "host_work": host_work.propose,
-    "mixed_precision": mixed_precision.propose,
-    "tensor_cores": tensor_cores.propose,
-    "channels_last": channels_last.propose,
-    "fuse": fuse.propose,
-    "kernel": kernel.propose,
-    "overlap_communication": overlap_communication.propose,
-    "cuda_graphs": cuda_graphs.propose,
+FIXES: dict[str, KnownFix] = {
+    "pin_memory": pin_memory,
+    "remove_sync": remove_sync,
+    "host_work": host_work,
+    "mixed_precision": mixed_precision,
+    "tensor_cores": tensor_cores,
+    "channels_last": channels_last,
+    "fuse": fuse,
+    "kernel": kernel,
+    "overlap_communication": overlap_communication,
+    "cuda_graphs": cuda_graphs,
 }
-READS = [*TABLES, *remove_sync.TABLES, *kernel.TABLES]  # the public tables that a step and its fixes read
+READS = [
+    *TABLES,
+    *remove_sync.TABLES,
+    *kernel.TABLES,
+    *channels_last.TABLES,
+    *overlap_communication.TABLES,
+]  # the public tables that a step and its fixes read
+
+
+def unmet_need(code: str, step: Step) -> Need | None:
+    """Return the first need of a fix that a step does not meet."""
+    return next((need for need in FIXES[code].NEEDS if not need.holds(step)), None)
+
+
+def propose(code: str, step: Step) -> Proposal | None:
+    """Return what a fix proposes for a step, if it is possible there and has something to change."""
+    return None if unmet_need(code, step) else FIXES[code].propose(step)

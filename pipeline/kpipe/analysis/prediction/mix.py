@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from kpipe.analysis.prediction.fixes import Proposal
-from kpipe.analysis.prediction.known_fixes import FIXES
+from kpipe.analysis.prediction.known_fixes import propose
 from kpipe.analysis.prediction.result import Prediction
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Change
@@ -41,7 +41,7 @@ class Mix:
 
     def proposals(self, code: str) -> Proposals:
         """Return what a fix proposes."""
-        return {step: proposal for step in self.weights if (proposal := FIXES[code](step))}
+        return {step: proposal for step in self.weights if (proposal := propose(code, step))}
 
     def savings_ns(self, proposals: Proposals) -> dict[Step, float]:
         """Return what a fix is likely to save in each class. That takes a third of a prediction's time."""
@@ -73,6 +73,8 @@ class Mix:
             after_high_ns=total_ns(lambda each: each.after_high_ns),
             before_j=total_j(lambda each: each.before_j),
             after_j=total_j(lambda each: each.after_j),
+            after_low_j=total_j(lambda each: each.after_low_j),
+            after_high_j=total_j(lambda each: each.after_high_j),
             limit=found[heaviest].limit,
             notes=notes,
         )

@@ -15,6 +15,9 @@ class Prediction:
     after_j: float | None
     limit: str  # what then takes most of the critical path: kernel, transfer, launch, host or loader
     notes: list[str] = field(default_factory=list)  # what widened the interval
+    after_low_j: float | None = None
+    after_high_j: float | None = None
+    matched: dict[str, str] = field(default_factory=dict)  # what each name of --speedup and --host-speedup stood for
 
 
 @dataclass
@@ -25,17 +28,25 @@ class Outcome:
     saved_low_ns: float
     saved_high_ns: float
     saved_j: float | None
+    saved_low_j: float | None
+    saved_high_j: float | None
     after_ns: float
     next_limit: str
 
     @staticmethod
     def of(found: Prediction) -> "Outcome":
         """Restate a prediction as a saving."""
+
+        def saved_j(after_j: float | None) -> float | None:
+            return None if found.before_j is None or after_j is None else found.before_j - after_j
+
         return Outcome(
             saved_ns=found.before_ns - found.after_ns,
             saved_low_ns=max(0, found.before_ns - found.after_high_ns),
             saved_high_ns=found.before_ns - found.after_low_ns,
-            saved_j=found.before_j - found.after_j if found.before_j and found.after_j else None,
+            saved_j=saved_j(found.after_j),
+            saved_low_j=saved_j(found.after_high_j),
+            saved_high_j=saved_j(found.after_low_j),
             after_ns=found.after_ns,
             next_limit=found.limit,
         )

@@ -1,7 +1,7 @@
 """A run's steady step as a model: its events, with what is needed to change them and to judge the result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -30,9 +30,10 @@ _NOTE_ON_PROFILER = (
 )
 _HOST_WITHOUT_PROFILER = 0.3  # at least this much of the host's time is left without a framework's profiler
 # What a kernel draws above idle at full speed in a real step, as a share of the limit: on the tensor cores, and
-# streaming over memory.
-_FULL_POWER_OF_PRODUCT, _FULL_POWER = 0.85, 0.55
-TABLES = ["step_events", "step_classes", "summary", "gpus", "kernels", "launches", "modules", "phases"]
+# streaming over memory. Each is for the worst case, the likely one and the best.
+_FULL_POWER_OF_PRODUCT, _FULL_POWER = (1.05, 0.85, 0.7), (0.8, 0.55, 0.45)
+_RUN_ERROR_J, _POWER_ERROR = 0.05, 0.12  # of the joules after, and of those saved: a changed kernel's power is assumed
+TABLES = ["step_events", "step_classes", "summary", "gpus", "kernels", "launches", "modules", "phases", "roofline"]
 # Simulating every rank of a large job would take minutes. Of more than eight, only those that could set the pace are
 # simulated. Among ranks that launch the same kernels, those are the first by critical path, GPU time and host time.
 _EVENTS = """
@@ -54,17 +55,18 @@ pacers AS (
         OR row_number() OVER (PARTITION BY program ORDER BY host_ns DESC, rank, gpu) = 1
     ORDER BY path_ns DESC, rank, gpu LIMIT 32
 )
-SELECT e.*, operator_id, module_id, location, model_location, class_name
+SELECT e.*, operator_id, module_id, location, model_location, class_name, coalesce(sol_mem_ns, 0) AS memory_ns
 FROM of_class e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
     SELECT launch_id, operator_id, module_id, location, model_location FROM launches
     WHERE operator_id IS NOT NULL OR module_id IS NOT NULL OR coalesce(location, model_location) IS NOT NULL
 ) USING (launch_id)
     LEFT JOIN (SELECT module_id, class_name FROM modules) USING (module_id)
+    LEFT JOIN (SELECT work_id, min(sol_mem_ns) AS sol_mem_ns FROM roofline GROUP BY work_id) USING (work_id)
 ORDER BY rank, gpu, position
 """
 _KERNELS = "SELECT kernel_id, name, category FROM kernels SEMI JOIN step_events USING (kernel_id)"
 _GPUS_IN_CLASS = """
-SELECT g.*, idle_power_w, power_limit_w, c.plain_step_ns, 'corrected' AS plain_step_method,
+SELECT g.*, framework, missing_ranks, idle_power_w, power_limit_w, c.plain_step_ns, 'corrected' AS plain_step_method,
     coalesce(c.plain_step_ns, c.step_ns) AS before_ns, coalesce(c.plain_step_energy_j, c.step_energy_j) AS before_j
 FROM step_classes c JOIN summary USING (gpu) JOIN gpus g USING (gpu) WHERE c.name = ?
 """
@@ -114,6 +116,12 @@ class Step:
         """The timeline that sets the pace now."""
         return max(self.timelines, key=lambda timeline: timeline.step_ns)
 
+    @cached_property
+    def framework(self) -> str:
+        """As in `summary`. The runs of earlier releases do not have it."""
+        is_pytorchs = self.slowest.traced.of_class("library", "pytorch", "inductor").any()
+        return str(self.slowest.gpu["framework"] or ("pytorch" if is_pytorchs else "cuda"))
+
     @property
     def before_ns(self) -> float:
         """Its time now."""
@@ -126,12 +134,11 @@ class Step:
                 change(timeline, case)
         return changed
 
-    def _joules(self, after: Timeline, saved_ns: float) -> float | None:
+    def _joules(self, changed: Sequence[Timeline], case: Case) -> float:
         """Each activity keeps its power above idle for its new duration, and the step's length costs idle power."""
-        before = self.slowest
+        before, saved_ns = self.slowest, self._saved_ns(changed)
+        after = changed[self.timelines.index(before)]
         joules, idle_w = before.gpu["before_j"], before.gpu["idle_power_w"]
-        if joules is None or idle_w is None:
-            return None
         limit_w = before.gpu["power_limit_w"] or 0
         chosen = (
             before.simulation.is_timed & (before.graph.own_ns != 0) & before.traced.where("kind", "kernel", "graph")
@@ -139,12 +146,25 @@ class Step:
         before_s, after_s = before.graph.own_ns[chosen] / 1e9, after.graph.own_ns[chosen] / 1e9
         above_idle_j = (before.traced["energy_j"][chosen] - idle_w * before_s).clip(min=0)
         is_product = before.traced.of_class("category", "gemm")[chosen]
-        at_full_power_j = limit_w * np.where(is_product, _FULL_POWER_OF_PRODUCT, _FULL_POWER) * after_s
+        at_full_power_j = limit_w * np.where(is_product, _FULL_POWER_OF_PRODUCT[case], _FULL_POWER[case]) * after_s
         least_j = np.minimum(above_idle_j, at_full_power_j) * after.same_work[chosen]
         kept_j = np.maximum(above_idle_j * after_s / before_s, least_j)
         joules -= (above_idle_j - kept_j).sum() / before.simulation.timed_steps
         most_w = max(limit_w, 1e9 * before.gpu["before_j"] / before.gpu["before_ns"]) if limit_w else math.inf
         return float(min(joules - idle_w * saved_ns / 1e9, most_w * (before.gpu["before_ns"] - saved_ns) / 1e9))
+
+    def _joules_with_interval(self, by_case: Mapping[Case, list[Timeline]], error_ns: float) -> list[float] | None:
+        """Return the low end, the likely value and the high end. An error in the time costs idle power."""
+        gpu = self.slowest.gpu
+        if gpu["before_j"] is None or gpu["idle_power_w"] is None:
+            return None
+        joules = {case: self._joules(changed, case) for case, changed in by_case.items()}
+        likely_j = joules[Case.LIKELY]
+        error_j = math.hypot(
+            _RUN_ERROR_J * likely_j, _POWER_ERROR * (gpu["before_j"] - likely_j), gpu["idle_power_w"] * error_ns / 1e9
+        )
+        low_j = max(likely_j / 4, likely_j - math.hypot(likely_j - min(joules.values()), error_j))
+        return [low_j, likely_j, likely_j + math.hypot(max(joules.values()) - likely_j, error_j)]
 
     def _saved_ns(self, changed: Sequence[Timeline]) -> float:
         scale = min(1, self.slowest.gpu["before_ns"] / self.slowest.step_ns)
@@ -156,9 +176,9 @@ class Step:
 
     def predict(self, changes: Sequence[Change]) -> Prediction:
         """Simulate the step with the changes. What that does not explain of the step today stays as it is."""
-        before_ns, likely = self.before_ns, self._changed(changes, Case.LIKELY)
+        by_case = {case: self._changed(changes, case) for case in Case}
+        before_ns, likely, savings = self.before_ns, by_case[Case.LIKELY], list(map(self._saved_ns, by_case.values()))
         saved_ns = self._saved_ns(likely)
-        savings = [saved_ns, *(self._saved_ns(self._changed(changes, case)) for case in (Case.WORST, Case.BEST))]
         after_ns, path = before_ns - saved_ns, max(likely, key=lambda each: each.step_ns).path_ns()
 
         on_host = (path["host"] + path["launch"]) / max(1, path.total())
@@ -170,13 +190,18 @@ class Step:
             _GUESS_ERROR * has_guesses * saved_ns,
         )
         profilers_ns = self.is_as_traced * (1 - _HOST_WITHOUT_PROFILER) * on_host * after_ns
+        low_ns = after_ns - math.hypot(max(savings) - saved_ns, error_ns, profilers_ns)
+        floor_ns = min(after_ns, max(each.floor_ns for each in likely))
+        low_j, after_j, high_j = self._joules_with_interval(by_case, error_ns) or (None, None, None)
         return Prediction(
             before_ns=before_ns,
             after_ns=after_ns,
-            after_low_ns=max(after_ns / 4, after_ns - math.hypot(max(savings) - saved_ns, error_ns, profilers_ns)),
+            after_low_ns=max(after_ns / 4, floor_ns, low_ns),
             after_high_ns=after_ns + math.hypot(saved_ns - min(savings), error_ns),
             before_j=self.slowest.gpu["before_j"],
-            after_j=self._joules(likely[self.timelines.index(self.slowest)], saved_ns),
+            after_j=after_j,
+            after_low_j=low_j,
+            after_high_j=high_j,
             limit=max(path, key=path.__getitem__, default="kernel"),
             notes=[_NOTE_ON_GUESSES] * has_guesses + [_NOTE_ON_PROFILER] * self.is_as_traced,
         )

@@ -35,7 +35,7 @@ class Traced:
         self._classes = [classes.get(each) for each in kernel_ids.tolist()]
         # A copy from pageable memory to the GPU, or the call of one, or the wait for one
         self.is_upload = self.where("pageable", True) & self.where("transfer", "host_to_device")
-        self.is_pytorchs = self.of_class("library", "pytorch", "inductor")
+        self.has_varying_shape = self.is_kernel & self.where("steady_shape", False)
 
     def __getitem__(self, column: str) -> Array:
         """Return a column of numbers, with NONE for NULL."""
@@ -80,6 +80,7 @@ class Timeline:
     gpu: Row
     same_work: Array  # the kernels that got faster without doing less
     made: set[str] = field(default_factory=set)  # the codes of those fixes made so far that others must allow for
+    floor_ns: float = 0  # what the step takes at least, where a change has hidden work that must still be done
 
     def copy(self) -> "Timeline":
         """Return a copy to make changes in."""
@@ -96,7 +97,7 @@ class Timeline:
         on_host = self.simulation.is_timed & ~self.graph.is_on_gpu
         own_ns = self.graph.own_ns[on_host].round()
         busiest_ns = max((own_ns[each].sum() for each in groups(self.traced["tid"][on_host]).values()), default=0)
-        return max(self.simulation.step_ns, float(busiest_ns) / self.simulation.timed_steps)
+        return max(self.simulation.step_ns, float(busiest_ns) / self.simulation.timed_steps, self.floor_ns)
 
     def path_ns(self) -> Counter[str]:
         """Return the critical path's time by kind."""

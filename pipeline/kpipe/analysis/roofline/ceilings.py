@@ -39,6 +39,7 @@ class Ceiling:
     source: str | None = None
     clock_hz: float | None = None
     attainable: float | None = None
+    rated: float | None = None
 
 
 CEILINGS = Table("_ceilings", Ceiling)
@@ -58,8 +59,10 @@ def _from_datasheet(gpu: RunGpu) -> list[Ceiling]:
         return []
     clock_hz = sheet.clock_mhz and 1e6 * sheet.clock_mhz
     peaks = architecture_peaks(gpu.compute_capability, gpu.sm_count, clock_hz, gpu.name)
-    peaks |= {pipe: 1e12 * rate for pipe, rate in sheet.teraflops.items()}
-    on_pipes = [Ceiling(gpu.gpu, pipe, peak, "datasheet", clock_hz) for pipe, peak in peaks.items()]
+    rated = peaks | {pipe: 1e12 * rate for pipe, rate in sheet.teraflops.items()}
+    on_pipes = [
+        Ceiling(gpu.gpu, pipe, peaks.get(pipe, rate), "datasheet", clock_hz, rated=rate) for pipe, rate in rated.items()
+    ]
     return [*on_pipes, Ceiling(gpu.gpu, "dram", 1e9 * sheet.dram_gb_per_s, "datasheet")]
 
 
@@ -102,7 +105,8 @@ def find_ceilings(context: Context) -> None:
         if alike not in of_alike:
             profiles = [metrics[profile] for profile, other in profiled_on if gpus[other].model == gpu.model]
             of_alike[alike] = [*_from_datasheet(gpu), *_peaks(gpu, profiles)]
-        by_roof = {ceiling.roof: replace(ceiling, gpu=gpu.gpu) for ceiling in of_alike[alike]}
+        rated = {ceiling.roof: ceiling.rated for ceiling in of_alike[alike] if ceiling.rated}
+        by_roof = {each.roof: replace(each, gpu=gpu.gpu, rated=rated.get(each.roof)) for each in of_alike[alike]}
         by_roof |= {roof: Ceiling(gpu.gpu, roof, peak, "override") for roof, peak in context.options.peaks.items()}
         calibration = calibration_for(gpu, context.options.calibrations)
         if calibration:

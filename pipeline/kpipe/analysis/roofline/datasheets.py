@@ -41,6 +41,7 @@ class Datasheet(msgspec.Struct, forbid_unknown_fields=True):
     source: str
     clock_mhz: float | None = None
     teraflops: dict[str, float] = {}
+    host_link_gb_per_s: float | None = None
 
 
 class _File(msgspec.Struct):
@@ -73,10 +74,9 @@ def rates_per_sm(capability: str | None, name: str | None) -> dict[str, int]:
 
 
 def datasheet_of(gpu: "GpuInfo") -> Datasheet | None:
-    """Return the datasheet of a GPU whose bandwidth no input gives. The SM count tells a MIG slice from the whole."""
-    if gpu.dram_bytes_per_s:
-        return None
-    return next((sheet for sheet in _file().gpu if gpu.name in sheet.names and gpu.sm_count == sheet.sm_count), None)
+    """Return a GPU's datasheet. The SM count, where an input has it, tells a MIG slice from the whole."""
+    named = (sheet for sheet in _file().gpu if gpu.name in sheet.names)
+    return next((sheet for sheet in named if gpu.sm_count in (None, sheet.sm_count)), None)
 
 
 def architecture_peaks(

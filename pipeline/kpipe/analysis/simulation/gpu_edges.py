@@ -41,7 +41,7 @@ class Streams:
 
     def awaited_by_host(self, wait: Synchronisation) -> tuple[list[int], bool]:
         """Return the activities for which a synchronisation waited, and whether that is a guess."""
-        if wait.kind == "device":
+        if wait.kind in ("device", "implicit"):
             found = self._last_of_all()
         elif wait.awaited_stream is not None:
             found = self._last(wait.awaited_stream, wait.record_correlation_id)

@@ -1,5 +1,6 @@
 """Picks the few successive steps of each class that are simulated, and reads what happened in them."""
 
+from bisect import insort
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -82,6 +83,7 @@ class Sample:
 SAMPLES = Table("_samples", SampledSteps)
 SAMPLED_EVENTS = "_sampled_events"  # the rows of _every_event in those steps
 READS: list[Resource] = [STEPS, CLASSES, COLLECTIVE_LAUNCHES, "_every_event", "_synchronisations", "_waits"]
+READS += ["_api_calls"]
 
 _IN_SAMPLES = """
 FROM _every_event WHERE step_id IN (SELECT unnest(range(first_step_id, last_step_id + 1)) FROM _samples)
@@ -106,6 +108,28 @@ WITH known AS (
 SELECT class_id, kind, tid, start_ns, end_ns, waiting_stream, awaited_stream, record_correlation_id
 FROM known JOIN _samples USING (process) WHERE start_ns BETWEEN first_call_ns AND last_call_ns ORDER BY start_ns
 """
+# CUDA's guide lets these calls wait as well, and a thread may poll. Only the times can show whether they did wait.
+_MAY_WAIT = (
+    "Malloc(Host|Pitch|Managed|Array|3D)?$|MemAlloc(Host|Pitch|Managed)?(_v2)?$|HostAlloc|HostRegister|Load|Config$"
+)
+_FEWEST_POLLS = 10
+_IMPLICIT_WAITS = f"""
+WITH calls AS (
+    SELECT class_id, tid, name, start_ns, end_ns, regexp_matches(name, '(Event|Stream)Query') AS polls,
+        count(*) FILTER (NOT polls) OVER (PARTITION BY class_id, tid ORDER BY start_ns) AS stretch
+    FROM _api_calls JOIN _samples USING (process)
+    WHERE start_ns BETWEEN first_call_ns AND last_call_ns AND start_ns BETWEEN $first AND $last
+)
+SELECT class_id, 'implicit', tid, min(start_ns), max(end_ns), NULL, NULL, NULL FROM calls
+WHERE polls OR regexp_matches(name, '{_MAY_WAIT}') GROUP BY class_id, tid, stretch, polls
+HAVING (NOT polls OR count(*) >= {_FEWEST_POLLS}) AND max(end_ns) - min(start_ns) > 50000
+"""
+
+
+def _has_waited(call: Synchronisation, activities: list[Activity]) -> bool:
+    """Say whether all that was queued before a call ended during it, and in its second half."""
+    drained_ns = max((each.end_ns for each in activities if each.call_ns < call.start_ns), default=0)
+    return (call.start_ns + call.end_ns) / 2 < drained_ns <= call.end_ns
 
 
 def _representative(step_id: Array, duration_ns: Array, activities: float) -> slice:
@@ -153,4 +177,14 @@ def read(context: Context) -> list[Sample]:
         samples[key].activities.append(Activity(*fields))
     for key, *fields in context.tuples(_SYNCHRONISATIONS):
         samples[key].synchronisations.append(Synchronisation(*fields))
+    if chosen:
+        bounds = {
+            "first": min(each.first_call_ns for each in chosen),
+            "last": max(each.last_call_ns for each in chosen),
+        }
+        for key, *fields in context.connection.execute(
+            _IMPLICIT_WAITS, {k: int(ns) for k, ns in bounds.items()}
+        ).fetchall():
+            if _has_waited(call := Synchronisation(*fields), samples[key].activities):
+                insort(samples[key].synchronisations, call, key=lambda each: each.start_ns)
     return [sample for sample in samples.values() if sample.activities]

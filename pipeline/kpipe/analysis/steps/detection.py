@@ -85,6 +85,9 @@ def _counted_classes(context: Context, gpu: int, found: Found, kept: Array) -> t
     measures, counted = found.measures, []
     kind = np.full(len(measures.size), StepKind.OTHER_WORK, np.int8)
     kind[found.is_slowed] = StepKind.NAMED
+    if not found.is_incomplete[kept].all():
+        kind[found.is_incomplete] = StepKind.INCOMPLETE
+        kept = kept[~found.is_incomplete[kept]]
     for number, each in enumerate(classes.sort_steps(found.sequence, found.cut, measures, kept)):
         is_main = number == 0
         if not is_main and (found.is_slowed[each.steps].all() or (len(each.steps) == 1 and not each.is_marked)):

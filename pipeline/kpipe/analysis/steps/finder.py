@@ -23,6 +23,7 @@ from kpipe.engine.context import Context
 from kpipe.engine.declarations import Resource
 
 READS: list[Resource] = [*sequences.READS, *layers.READS, SELECTED, PATHS, RANGE_TREE, SLOWED, "_ranges"]
+READS += ["_lost_launches", "_pauses"]
 BY_UPDATES = "updates"  # for --step
 _MOST_SUGGESTED = 6
 _SERVERS_MARKS = """
@@ -68,6 +69,7 @@ class Found:
     measures: steadiness.Measures
     last_calls_ns: Array
     is_slowed: Array  # by kpipe's own recording
+    is_incomplete: Array  # whether the trace lacks some of its work, or of that just before it
 
 
 class Finder:
@@ -84,6 +86,10 @@ class Finder:
         served = {range_id: mark for range_id, name in context.tuples(_SERVERS_MARKS) if (mark := serving.parse(name))}
         self._ranges = RangeInstances(context.read(PATHS), served, *columns)
         self._ranges_of = groups(process)
+        self._unrecorded = [
+            context.arrays(f"SELECT process, time_ns FROM {table} ORDER BY time_ns")
+            for table in ("_lost_launches", "_pauses")
+        ]
 
     def _whole_ranges(self, window: Window) -> RangeInstances:
         """Return the process's ranges, less those that have work outside the window."""
@@ -114,7 +120,19 @@ class Finder:
             return None
         times_ns, measures = self._measure(cut, window)
         last_calls_ns = sequence.call_ns[cut.edges[1:] - 1]
-        return Found(sequence, ranges, cut, times_ns, measures, last_calls_ns, self._are_slowed(sequence, cut.edges))
+        is_slowed, is_incomplete = self._are_slowed(sequence, cut.edges), self._are_incomplete(sequence, cut.edges)
+        return Found(sequence, ranges, cut, times_ns, measures, last_calls_ns, is_slowed, is_incomplete)
+
+    def _are_incomplete(self, sequence: Sequence, edges: Array) -> Array:
+        """What is lost between two steps may be of either. A pause in the recording only lengthens the later one."""
+        lost_ns, resumed_ns = (times[process == sequence.process] for process, times in self._unrecorded)
+        if not len(lost_ns) and not len(resumed_ns):
+            return np.zeros(len(edges) - 1, bool)
+        calls_ns = np.concatenate([[sequence.call_ns[0]], sequence.call_ns, [np.inf]])
+        before_ns, last_ns, next_ns = calls_ns[edges[:-1]], calls_ns[edges[1:]], calls_ns[edges[1:] + 1]
+        has_loss = np.searchsorted(lost_ns, next_ns) > np.searchsorted(lost_ns, before_ns)
+        has_pause = np.searchsorted(resumed_ns, last_ns, "right") > np.searchsorted(resumed_ns, before_ns, "right")
+        return np.asarray(has_loss | has_pause)
 
     def _slowed(self, sequence: Sequence) -> list[Stretch]:
         return [each for each in self._context.read(SLOWED) if each.process == sequence.process]

@@ -25,6 +25,7 @@ class StepKind(IntEnum):
     NAMED = 6
     RECURRING = 7
     EARLIER_REGIME = 8
+    INCOMPLETE = 9
 
 
 # All of these were chosen. They are multiples of the usual figure, or shares of the steps.

@@ -39,9 +39,12 @@ def show_prediction(found: Prediction) -> None:
         f"{found.after_ns / found.before_ns - 1:+.0%}; {fix_words.interval(found.after_low_ns, found.after_high_ns)}"
     )
     screen.line(f"One step: {before} → {after} ({change})", "bold")
-    if found.before_j and found.after_j:
-        change = f"{found.after_j / found.before_j - 1:+.0%}"
+    if found.before_j and found.after_j and found.after_low_j and found.after_high_j:
+        interval = fix_words.joules_between(found.after_low_j, found.after_high_j)
+        change = f"{found.after_j / found.before_j - 1:+.0%}; {interval}"
         screen.line(f"Energy: {units.joules(found.before_j)} → {units.joules(found.after_j)} ({change})")
     screen.line(f"Then {fix_words.LIMITS[found.limit]} the limit.")
+    for option, words in found.matched.items():
+        screen.line(f"{shortened(option)} matched {words}.")
     for note in found.notes:
         screen.line(note, "dim")

@@ -5,11 +5,14 @@ The calls come from the table of API calls. CUPTI adds a record with the stream 
 taken from the call's name, because nsys 2025.3 stores a stream synchronisation with the type of a stream wait.
 """
 
+import re
+
 import pyarrow as pa
 
 from kpipe.core import database
 from kpipe.core.database import Connection
 from kpipe.facts.builder import FactsBuilder
+from kpipe.facts.schema import SYNCHRONISING_CALLS
 from kpipe.sources.nsys.export import Export, nullable
 from kpipe.sources.nsys.identities import Identities, place_sql
 
@@ -58,7 +61,7 @@ def _load(export: Export, table: str, identities: Identities) -> pa.Table:
 
 def read(export: Export, connection: Connection, identities: Identities, builder: FactsBuilder) -> None:
     """Write the table of synchronisations. The calls and the activities must have been written."""
-    names = [name for name in builder.call_names if "Synchronize" in name or "StreamWaitEvent" in name]
+    names = [name for name in builder.call_names if re.search(f"{SYNCHRONISING_CALLS}|StreamWaitEvent", name)]
     if not names:
         return
     connection.register("cupti_waits", _load(export, _WAITS, identities))

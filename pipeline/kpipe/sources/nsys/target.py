@@ -13,6 +13,7 @@ from kpipe.sources.nsys.export import Export
 from kpipe.sources.nsys.identities import Identities, last_part, serial_of
 
 _RANK_VARIABLES = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]
+_SIZE_VARIABLES = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
 _THREAD_NAME_EVENT = 39  # nsys's NVTX event type
 _WARNING, _ERROR = 2, 3  # nsys's severities
 _ZONE_STEP_S = 900  # time zones differ from UTC by multiples of a quarter of an hour
@@ -56,13 +57,14 @@ def _ranks_from_mpi(export: Export) -> dict[int, int]:
     return ranks
 
 
-def _rank_from_environment(export: Export) -> int | None:
+def _from_environment(export: Export, variables: Sequence[str]) -> int | None:
+    """Return the number in the first of these variables that the traced program had."""
     environment = ""
     for table, name in ("META_DATA_CAPTURE", "%ENVIRONMENT_VARIABLE"), ("TARGET_INFO_SYSTEM_ENV", "DeviceEnv%"):
         if export.has(table, "name", "value"):
             for (value,) in export.tuples(f"SELECT value FROM {table} WHERE name LIKE '{name}'"):
                 environment += f";{value};"
-    for variable in _RANK_VARIABLES:
+    for variable in variables:
         if named := re.search(rf';{variable}="?(\d{{1,9}})"?;', environment):
             return int(named[1])
     return None
@@ -79,7 +81,8 @@ def describe_processes(export: Export, identities: Identities, facts: Facts, mai
     """Note each process's rank and autograd threads. The environment's rank counts only if `main` is one process."""
     ranks: dict[int, int | None] = dict(_ranks_from_mpi(export))
     if not ranks and len(main) == 1:
-        ranks[main[0]] = _rank_from_environment(export)
+        ranks[main[0]] = _from_environment(export, _RANK_VARIABLES)
+    facts.job_size = _from_environment(export, _SIZE_VARIABLES)
     autograd, loaders = _threads_named(export, "pt_autograd"), _threads_named(export, "pt_data_")
     for index, serial in identities.serials.items():
         facts.processes[index].rank = ranks.get(serial)

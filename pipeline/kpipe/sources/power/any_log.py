@@ -124,6 +124,8 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
         Column(index + 1, key, [cells[index] for cells in rows.values()]) for index, key in enumerate(table.keys)
     ]
     power, gpu = roles.power(columns, given), roles.gpu(columns, given)
+    if not (gpu and gpu.cells[0].upper().startswith("GPU-")):
+        common.check_one_host({column.heading: column.cells for column in columns if column != gpu})
     time = roles.time(columns, given) if file.options.power_interval_s is None else None
     stamps = _stamps(time, columns) if time else None
     elapsed = _elapsed_ns(time, list(rows), columns, file.options) if time and not stamps else None

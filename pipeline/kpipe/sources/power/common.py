@@ -1,11 +1,12 @@
 """What the readers of power logs share."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from kpipe.core.errors import KpipeError
 from kpipe.facts.builder import FactsBuilder
 
+_HOST = re.compile(r"(host|node|machine|server|pod|instance|worker|computer|ip)([ _.-]?(name|id|rank|address))?")
 UNAVAILABLE = re.compile(r"|-|\[.*\]|n/?a|nan|null|#n/a|err!|not supported", re.IGNORECASE)
 
 
@@ -29,3 +30,13 @@ def check_has_power(signals: Iterable[str]) -> None:
     """Refuse a log in which no signal is a power or an energy."""
     if not any(signal.endswith(("power_w", "energy_j")) for signal in signals):
         raise KpipeError("this power log has no power reading: the GPU or driver gave none, or it was cut short")
+
+
+def check_one_host(columns: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a log in which a column names several machines. Their GPUs would be averaged as one."""
+    for heading, cells in columns.items():
+        if _HOST.fullmatch(heading) and len(set(cells)) > 1:
+            raise KpipeError(
+                f"it mixes several hosts (see its column {heading}). "
+                "Keep a log for each host, or log with `uuid` in --query-gpu."
+            )

@@ -16,7 +16,6 @@ _NOT_THE_GPUS_DRAW = {
 }  # fmt: skip
 _TIME = {"time", "timestamp", "datetime", "ts", "t", "elapsed", "seconds", "epoch", "unix"}
 _GPU = {"gpu", "gpu id", "gpu index", "gpu idx", "index", "idx", "device", "device id", "device index", "id", "uuid"}
-_HOST = {"host", "hostname", "node", "node name"}
 _UNITS = {
     "time": {"s": "s", "sec": "s", "secs": "s", "seconds": "s", "ms": "ms", "us": "us", "ns": "ns", "min": "min"},
     "power": {"w": "w", "watt": "w", "watts": "w", "mw": "mw", "milliwatts": "mw", "kw": "kw"},
@@ -117,9 +116,6 @@ def _names_gpus(cells: Sequence[str]) -> bool:
 
 def gpu(columns: Sequence[Column], given: Mapping[str, str]) -> Column | None:
     """Return the column that tells the GPUs apart, if there is one."""
-    for column in columns:
-        if " ".join(column.words) in _HOST and len(set(column.cells)) > 1:
-            raise KpipeError(f"it mixes several hosts (see its column {column.heading}). Keep a log for each host.")
     if "gpu" in given:
         return _named("gpu", given["gpu"], columns)
     by_uuid = [each for each in columns if re.match(r"GPU-[0-9a-f]{8}-", each.cells[0], re.IGNORECASE)]

@@ -50,6 +50,8 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
             elif not table.is_unfinished(line):
                 skipped.append(line)
     common.report_skipped(builder, skipped)
+    if found and not found[0].cells.keys() & {"uuid", "gpu_uuid"}:
+        common.check_one_host({name: [record.cells.get(name, "") for record in found] for name in found[0].cells})
     records.read_values(found, _SIGNALS, file.options.number_format)
     records.write(found, file.options, builder)
 

@@ -6,6 +6,7 @@ Only the keys that are declared here are decoded. Any other, which may hold an e
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,10 @@ class Arguments(Struct, gc=False):
     registers: int | None = field(name="registers per thread", default=None)
     shared_bytes: int | None = field(name="shared memory", default=None)
     bytes: int | None = None
+    copy_kind: str = field(name="copy kind", default="")  # where a copy's name says none of these three
+    source_kind: str = field(name="src kind", default="")
+    target_kind: str = field(name="dst kind", default="")
+    rank: int | None = None  # tools that merge traces add it
     dims: Raw = field(name="Input Dims", default=Raw())
     old_dims: Raw = field(name="Input dims", default=Raw())
     types: Raw = field(name="Input type", default=Raw())
@@ -86,6 +91,7 @@ class Job(Struct):
     """The key `distributedInfo`."""
 
     rank: int | None = None
+    world_size: int | None = None
 
 
 class Piece(Struct, rename="camel"):
@@ -100,7 +106,39 @@ class Piece(Struct, rename="camel"):
     hip_runtime_version: Any = field(name="hip_runtime_version", default=None)
 
 
-_DECODER = msgspec.json.Decoder(Piece, strict=False)  # numbers may be written as text
+class _UncheckedEvent(Event):
+    args: Raw = Raw(b"null")  # type: ignore[assignment]
+
+
+class _UncheckedPiece(Piece):
+    trace_events: list[_UncheckedEvent] = []  # type: ignore[assignment]
+
+
+def _as(kind: Any, data: bytes | Raw) -> Any:
+    return msgspec.json.decode(data, type=kind, strict=False)  # numbers may be written as text
+
+
+def _usable_arguments(data: Raw) -> Any:
+    """Decode an event's arguments, without those of another type than kpipe reads. Triton's `grid` can be text."""
+    with suppress(msgspec.ValidationError):
+        return _as(Arguments | None, data)
+    usable = {}
+    with suppress(msgspec.ValidationError):
+        for key, value in _as(dict[str, Raw], data).items():
+            with suppress(msgspec.ValidationError):
+                _as(Arguments, msgspec.json.encode({key: value}))
+                usable[key] = value
+    return _as(Arguments, msgspec.json.encode(usable))
+
+
+def _piece(data: bytes) -> Piece:
+    try:
+        piece: Piece = _as(Piece, data)
+    except msgspec.ValidationError:
+        piece = _as(_UncheckedPiece, data)
+        for event in piece.trace_events:
+            event.args = _usable_arguments(event.args)
+    return piece
 
 
 def _repaired(data: bytes) -> bytes:
@@ -114,11 +152,11 @@ def _repaired(data: bytes) -> bytes:
 
 def _decode(data: bytes) -> Piece:
     try:
-        return _DECODER.decode(data)
+        return _piece(data)
     except (msgspec.DecodeError, UnicodeDecodeError):
         repaired = _repaired(data)
     try:
-        return _DECODER.decode(repaired)
+        return _piece(repaired)
     except msgspec.DecodeError as error:
         raise _Undecodable(error, repaired) from error
 

@@ -26,8 +26,11 @@ TABLES = {
     # The two ends of the arrows from a forward operator to its backward.
     "flows": _PLACE | {"id": _TEXT, "is_forward": pa.bool_()},
     "waits": dict.fromkeys(["correlation_id", "device", "stream", "event_stream", "record_correlation_id"], _I64),
-    "work": dict.fromkeys(["position", "device", "stream", "start_ns", "end_ns", "correlation_id", "kind"], _I64)
-    | dict.fromkeys(["kernel_id", *SHAPE_COLUMNS, "registers_per_thread", "static_shared_bytes", "bytes"], _I64)
+    # `track` stands for the pid under which a GPU is drawn. It tells the GPUs of merged traces apart.
+    "work": dict.fromkeys(
+        ["position", "track", "device", "stream", "start_ns", "end_ns", "correlation_id", "kind"], _I64
+    )
+    | dict.fromkeys(["kernel_id", *SHAPE_COLUMNS, "registers_per_thread", "shared_bytes", "bytes"], _I64)
     | {"transfer": _TEXT, "pageable": pa.bool_(), "scope": _TEXT}
     | _MESSAGE,
 }
@@ -91,10 +94,17 @@ class Loader:
         self._jax_gpus: dict[int | str, int] = {}  # each GPU's number, by the pid that stands for it
         self._jax_streams: set[tuple[int | str, int | str]] = set()
         self.autograd_threads: set[tuple[int, int]] = set()
+        self.ranks: dict[int, int] = {}  # by pid, in a trace that was merged from several
+        self.timed_events = 0
         self.recorded: tuple[int, int] | None = None  # when the profiler was on
         self.is_known = False  # whether any event is one that only PyTorch's or JAX's profiler writes
         for name, columns in TABLES.items():
             connection.from_arrow(pa.schema(columns).empty_table()).create(name)
+
+    @property
+    def is_jax(self) -> bool:
+        """Whether JAX's profiler wrote the events."""
+        return bool(self._jax_gpus)
 
     def add(self, events: Iterable[Event]) -> None:
         """Store a batch."""
@@ -103,6 +113,7 @@ class Loader:
             if event.ph == "M":
                 self._add_name(event, str((event.args or _NO_ARGUMENTS).name))
             elif event.ts is not None and (event.ph == "X" or event.cat in ("fwdbwd", "forward_backward")):
+                self.timed_events += 1
                 start_ns = int(event.ts * 1000)
                 self._add_timed(event, event.args or _NO_ARGUMENTS, start_ns, start_ns + round((event.dur or 0) * 1000))
         for name, rows in self._rows.items():
@@ -138,6 +149,8 @@ class Loader:
                 self._rows["spans"].append((*place, annotation_kind(event.name), event.name, None, None, *_NO_MESSAGE))
             case "cuda_runtime" | "cuda_driver" | "runtime":
                 self._rows["calls"].append((*place, event.name, args.correlation))
+                if args.rank is not None:
+                    self.ranks[place[1]] = args.rank
             case "fwdbwd" | "forward_backward":
                 self._rows["flows"].append((*place, str(event.id), event.ph == "s"))
             case "cuda_sync":
@@ -176,14 +189,15 @@ class Loader:
     def _add_work(self, event: Event, args: Arguments, what: str, start_ns: int, end_ns: int) -> None:
         device = _number(event.pid if args.device is None else args.device)
         stream = _number(event.tid if args.stream is None else args.stream)
-        common = self._position, device, stream, start_ns, end_ns, args.correlation
+        common = self._position, zlib.crc32(str(event.pid).encode()), device, stream, start_ns, end_ns, args.correlation
         own: tuple[Any, ...]
         if what == "kernel":
             shape = *_triple(args.grid), *_triple(args.block)
             own = ActivityKind.KERNEL, self._kernel_id(event.name), *shape, args.registers, args.shared_bytes
             own += None, None, None
         else:
-            transfer = "memset" if what == "memset" else _direction(event.name)
-            is_pageable = "Pageable" in event.name if what == "memcpy" and "->" in event.name else None
+            transfer = "memset" if what == "memset" else _direction(args.copy_kind or event.name)
+            ends = f"{args.source_kind} -> {args.target_kind}" if args.source_kind else event.name
+            is_pageable = "pageable" in ends.lower() if what == "memcpy" and "->" in ends else None
             own = ActivityKind.TRANSFER, *[None] * 9, args.bytes, transfer, is_pageable
         self._rows["work"].append((*common, *own, args.name if isinstance(args.name, str) else None, *_message(args)))

@@ -10,14 +10,17 @@ import pyarrow as pa
 
 from kpipe.core.arrays import NONE, Array, groups
 from kpipe.core.database import Connection
+from kpipe.core.errors import KpipeError
 from kpipe.core.nesting import Stack
+from kpipe.facts.schema import SYNCHRONISING_CALLS
 from kpipe.sources.pytorch import frames
 
+DEEPEST_MODULE = 200
 _THREAD = "pid << 32 | tid"
 # The calls that matter, each with the time halfway through it: old traces round their times to whole µs.
 CALLS = f"""
 SELECT position, {_THREAD}, (start_ns + end_ns) // 2 FROM calls
-WHERE correlation_id IN (SELECT correlation_id FROM work) OR name LIKE '%Synchronize%' OR name LIKE '%Memcpy%'
+WHERE correlation_id IN (SELECT correlation_id FROM work) OR regexp_matches(name, '{SYNCHRONISING_CALLS}|Memcpy')
 """
 # A trace of the host alone has no calls. There the site is looked up wherever it may change.
 EDGES = f"SELECT position, {_THREAD}, time_ns FROM edges"
@@ -104,6 +107,8 @@ def _module_chains(connection: Connection, modules: _Spans) -> pa.Array:
         if (above, instance) not in numbers:
             numbers[above, instance] = len(chains)
             outer = chains[above] if above != NONE else []
+            if len(outer) == DEEPEST_MODULE:
+                raise KpipeError(f"its modules are nested more than {DEEPEST_MODULE} deep, the limit")
             chains.append([*outer, frames.module(instances[instance], outer[-1][0] if outer else None)])
         chain_of[span] = numbers[above, instance]
         first_chain.setdefault(instance, numbers[above, instance])

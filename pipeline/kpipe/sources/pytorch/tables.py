@@ -8,7 +8,7 @@ import pyarrow as pa
 from kpipe.core import jax_scopes
 from kpipe.core.database import Connection
 from kpipe.facts.builder import Columns, FactsBuilder
-from kpipe.facts.schema import SHAPE_COLUMNS
+from kpipe.facts.schema import SHAPE_COLUMNS, SYNCHRONISING_CALLS
 
 _BATCH_ROWS = 1 << 17
 _NO_STREAM = "(-1, 4294967295)"  # CUPTI's value where no stream applies, signed and not
@@ -19,14 +19,14 @@ _CALLS = f"SELECT process, tid, name, {_TIMES}, correlation_id FROM calls JOIN p
 _OWNED_WORK = """
 CREATE VIEW owned_work AS
 SELECT work.*, gpu, coalesce(process, 0) AS process, call, coalesce(call_name LIKE '%GraphLaunch%', false) AS in_graph
-FROM work JOIN gpus USING (device) LEFT JOIN (
+FROM work JOIN gpus USING (track, device) LEFT JOIN (
     SELECT correlation_id, min(process) AS process, min(position) AS call, min(name) AS call_name
     FROM calls JOIN processes USING (pid) GROUP BY ALL
 ) USING (correlation_id)
 """
 _ACTIVITIES = f"""
 SELECT kind, process, gpu, stream, {_TIMES}, correlation_id, in_graph, kernel_id, {", ".join(SHAPE_COLUMNS)},
-    registers_per_thread, static_shared_bytes, transfer, bytes, pageable
+    registers_per_thread, shared_bytes, transfer, bytes, pageable
 FROM owned_work ORDER BY start_ns, position
 """
 _RANGES = f"""
@@ -46,17 +46,18 @@ SELECT CASE
         WHEN event_stream NOT IN {_NO_STREAM} THEN event_stream END AS awaited_stream,
     if(record_correlation_id > 0, record_correlation_id, NULL) AS record_correlation_id
 FROM calls JOIN processes USING (pid)
-    LEFT JOIN (SELECT DISTINCT ON (correlation_id) * FROM waits) USING (correlation_id) LEFT JOIN gpus USING (device)
-WHERE name LIKE '%Synchronize%' OR name LIKE '%StreamWaitEvent%' ORDER BY start_ns
+    LEFT JOIN (SELECT DISTINCT ON (correlation_id) * FROM waits) USING (correlation_id)
+    LEFT JOIN (SELECT device, min(gpu) AS gpu FROM gpus GROUP BY ALL HAVING count(*) = 1) USING (device)
+WHERE regexp_matches(name, '{SYNCHRONISING_CALLS}|StreamWaitEvent') ORDER BY start_ns
 """
 # A graph's launch is in an operator at most as a whole, so its kernels get none.
-_SITES = """
+_SITES = f"""
 WITH askers AS (
     SELECT process, correlation_id, start_ns, call, in_graph, scope, collective, message_bytes, group_size
     FROM owned_work
     UNION ALL BY NAME
     SELECT process, correlation_id, start_ns, position AS call, false AS in_graph
-    FROM calls JOIN processes USING (pid) WHERE name LIKE '%Synchronize%'
+    FROM calls JOIN processes USING (pid) WHERE regexp_matches(name, '{SYNCHRONISING_CALLS}')
 )
 SELECT process, a.correlation_id, a.start_ns - origin_ns() AS start_ns,
     coalesce(o.position, if(j.scope IS NULL, NULL, a.start_ns - origin_ns())) AS operator_call,

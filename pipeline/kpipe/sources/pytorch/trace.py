@@ -24,6 +24,15 @@ SELECT min(start_ns), max(end_ns) FROM (
     UNION ALL SELECT start_ns, end_ns FROM calls UNION ALL SELECT start_ns, end_ns FROM work
 ) WHERE start_ns > 0 OR end_ns > 0
 """
+_MOST_EVENTS_OF_JAX = 1_000_000
+# CUPTI stamps an activity 0 if it could not time it.
+_DROP_UNTIMED_WORK = """
+DELETE FROM work WHERE start_ns = 0 AND (end_ns = 0 OR (SELECT min(start_ns) FROM calls WHERE start_ns > 0) > 1e9)
+"""
+_REPEATS_ITS_IDS = """
+SELECT count(*) > 1.5 * count(DISTINCT (name, correlation_id)) FROM calls
+WHERE correlation_id > 0 AND contains(name, 'Launch')
+"""
 _PROCESSES = """
 SELECT pid FROM (SELECT pid, 1 AS calls FROM calls UNION ALL SELECT pid, 0 FROM spans)
 GROUP BY pid ORDER BY sum(calls) DESC, pid
@@ -60,12 +69,13 @@ def _describe_gpu(header: Piece, ordinal: int) -> GpuInfo:
 
 def _number_processes_and_gpus(connection: Connection, header: Piece, loader: Loader, builder: FactsBuilder) -> None:
     pids = [pid for (pid,) in connection.sql(_PROCESSES).fetchall()] or [None]
-    devices = [device for (device,) in connection.sql("SELECT DISTINCT device FROM work ORDER BY 1").fetchall()]
+    drawn = connection.sql("SELECT track, device FROM work GROUP BY ALL ORDER BY device, min(position)").fetchall()
     processes = [builder.process(pid, pid) for pid in pids]
-    gpus = [builder.gpu(device, _describe_gpu(header, device)) for device in devices]
+    gpus = [builder.gpu((track, device), _describe_gpu(header, device)) for track, device in drawn]
+    tracks, devices = [track for track, _ in drawn], [device for _, device in drawn]
     for name, columns in (
         ("processes", {"pid": pids, "process": processes}),
-        ("gpus", {"device": devices, "gpu": gpus}),
+        ("gpus", {"track": tracks, "device": devices, "gpu": gpus}),
     ):
         connection.register(name, pa.table(columns, pa.schema(dict.fromkeys(columns, pa.int64()))))
 
@@ -74,7 +84,23 @@ def _number_processes_and_gpus(connection: Connection, header: Piece, loader: Lo
     for process in builder.facts.processes:
         process.autograd_tids = sorted(tid for pid, tid in loader.autograd_threads if pid == process.pid)
         process.has_loader = process.pid in loading_pids
-    builder.facts.processes[0].rank = header.distributed_info.rank if header.distributed_info else None
+        process.rank = loader.ranks.get(process.pid or 0)
+    if job := header.distributed_info:
+        builder.facts.job_size = job.world_size
+        if not loader.ranks:
+            builder.facts.processes[0].rank = job.rank
+
+
+def _check_records(connection: Connection, loader: Loader, builder: FactsBuilder) -> None:
+    """Refuse traces that were merged beyond telling apart, and drop the work that has no time."""
+    if connection.sql(_REPEATS_ITS_IDS).fetchall()[0][0]:
+        raise KpipeError(
+            "it was merged from several traces whose launches have the same ids, so their kernels cannot be told "
+            "apart. Analyse the original files together."
+        )
+    builder.impossible_activities += connection.execute(_DROP_UNTIMED_WORK).fetchall()[0][0]
+    if loader.is_jax and 0.999 <= loader.timed_events / _MOST_EVENTS_OF_JAX <= 1.001:
+        builder.report("jax_events_dropped")
 
 
 def _set_clock(connection: Connection, header: Piece, loader: Loader, builder: FactsBuilder) -> None:
@@ -95,6 +121,7 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
                 raise KpipeError("it is a Chrome trace, but has no event that PyTorch's or JAX's profiler writes")
             builder.facts.host, builder.facts.visible_gpus = header.host_name, len(header.device_properties) or None
             builder.facts.is_frameworks, builder.facts.operator_pass = True, header.kpipe
+            _check_records(connection, loader, builder)
             _number_processes_and_gpus(connection, header, loader, builder)
             _set_clock(connection, header, loader, builder)
             is_of_host_alone = not connection.sql("SELECT 1 FROM calls UNION ALL SELECT 1 FROM work LIMIT 1").fetchall()

@@ -1,4 +1,4 @@
-"""The changes that kpipe proposes. Each file has a function `propose`, and known_fixes.py lists those."""
+"""The changes that kpipe proposes. Each file has its `NEEDS` and a function `propose`."""
 
 from dataclasses import dataclass
 from typing import Any

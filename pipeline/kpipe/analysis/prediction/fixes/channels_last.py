@@ -4,14 +4,21 @@ Tensor cores want NHWC, so cuDNN converts around each convolution. Batch norm an
 better kernels for NHWC.
 """
 
+import json
+
 import numpy as np
 
-from kpipe.analysis.prediction import changes
+from kpipe.analysis.prediction import changes, needs
 from kpipe.analysis.prediction.fixes import Proposal, is_convnet
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core.arrays import Array
 
+TABLES = ["operators"]
+_SHAPES = """
+SELECT shapes FROM operators WHERE contains(name, 'conv') AND shapes IS NOT NULL ORDER BY kernel_ns DESC LIMIT 1
+"""
+_FORMATS = {4: "torch.channels_last", 5: "torch.channels_last_3d"}  # by the dimensions of a convolution's input
 _ENOUGH_CONVERSIONS = 0.01  # of the kernel time. A net that is NHWC already still converts its input.
 
 # How much faster each kind of kernel gets, at worst, likely and at best.
@@ -28,10 +35,24 @@ def _for_nchw(traced: Traced) -> Array:
     return np.asarray(traced.of_class("layout", "conversion") | traced.with_trait("depthwise"))
 
 
+def _dimensions(step: Step) -> int | None:
+    """Return those of the weightiest convolution's input, if the trace has its shapes."""
+    for (shapes,) in step.connection.execute(_SHAPES).fetchall():
+        return next((len(shape) for shape in json.loads(shapes) if isinstance(shape, list) and shape), None)
+    return None
+
+
+NEEDS = [
+    needs.framework("pytorch"),
+    needs.pipe("tensor_fp16", "tensor cores"),
+    needs.Need("convolutions of images or volumes", lambda step: _dimensions(step) in (None, *_FORMATS)),
+]
+
+
 def applies(traced: Traced) -> bool:
-    """Say whether a PyTorch step spends time on being NCHW."""
+    """Say whether a step spends time on being NCHW."""
     is_wasteful = traced.time_ns(_for_nchw(traced)) > _ENOUGH_CONVERSIONS * traced.time_ns(traced.is_kernel)
-    return is_convnet(traced) and is_wasteful and bool(traced.is_pytorchs.any())
+    return is_convnet(traced) and is_wasteful
 
 
 def change(timeline: Timeline, case: Case) -> None:
@@ -56,9 +77,11 @@ def propose(step: Step) -> Proposal | None:
     traced = step.slowest.traced
     if not applies(traced):
         return None
+    known = _FORMATS.get(_dimensions(step) or 0)
     return Proposal(
-        "Keep images in the channels_last format",
-        "Call .to(memory_format=torch.channels_last) on the model, and on each batch.",
+        f"Keep the tensors in the {(known or _FORMATS[4]).removeprefix('torch.')} format",
+        f"Call .to(memory_format={known or _FORMATS[4]}) on the model, and on each batch."
+        + ("" if known else f" For Conv3d, that is {_FORMATS[5]}."),
         change,
         kernel_id=traced.weightiest(_for_nchw(traced), "kernel_id"),
         method="assumed_rate",

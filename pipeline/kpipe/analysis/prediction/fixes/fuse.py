@@ -1,19 +1,21 @@
-"""Proposes torch.compile for a step that streams over memory with one eager kernel after another.
+"""Proposes to fuse a step that streams over memory with one eager kernel after another.
 
 A chain is the memory-bound kernels between two products. Fused, it reads and writes its tensors about once, so it takes
-about as long as its longest kernel does now.
+about as long as its longest kernel does now. cupy.fuse takes one expression at a time, so there a chain is only a few
+successive elementwise kernels over arrays of one size.
 """
 
 import numpy as np
 
 from kpipe.analysis.attribution.classifier import KernelClass
-from kpipe.analysis.prediction import changes
+from kpipe.analysis.prediction import changes, needs
 from kpipe.analysis.prediction.fixes import Proposal, channels_last, place_of
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core import units
 from kpipe.core.arrays import Array
 
+NEEDS = [needs.framework("pytorch", "cupy")]
 _STREAMING = ("elementwise", "copy", "normalisation", "reduction")
 _WORTH_NAMING = 0.2  # of the gain
 _ENOUGH = 0.05  # of the kernel time must be there to fuse away
@@ -23,6 +25,11 @@ _LAUNCHES_LEFT = (10, 5, 2)  # of a chain
 _ATTENTION = (0.5, 0.85, 1)  # how much faster it gets: a compiled model may build a mask that it did without
 _DISPATCH = (1.2, 0.9, 0.55)  # the host's work for each launch that is left
 _DISPATCH_WITH_BATCH_NORM = (1.6, 1.25, 0.8)  # Inductor makes more kernels of a batch norm in training than there were
+_IN_AN_EXPRESSION = (2, 2, 4)  # of CuPy's kernels, as in a * x + y
+
+
+def _is_ufunc(kernel: KernelClass) -> bool:
+    return kernel.library == "cupy" and kernel.category == "elementwise"
 
 
 def _can_fuse(kernel: KernelClass) -> bool:
@@ -40,19 +47,38 @@ def _chains(traced: Traced) -> tuple[Array, Array]:
     return kernels[can_fuse], np.unique(np.cumsum(begins)[can_fuse], return_inverse=True)[1]
 
 
-def _fuse_chains(timeline: Timeline, case: Case) -> None:
-    if channels_last.applies(timeline.traced):  # the compiler chooses that layout by itself
-        channels_last.change(timeline, case)
-    own_ns, (kernels, chain) = timeline.graph.own_ns, _chains(timeline.traced)
+def _expressions(traced: Traced, case: Case) -> tuple[Array, Array]:
+    """Return the same for CuPy. A wait, or a kernel of another size or kind, ends an expression."""
+    events = np.flatnonzero(traced.is_kernel | traced.where("kind", "wait"))
+    can_fuse, place = traced.kernels(_is_ufunc)[events], np.arange(len(events))
+    begins = ~can_fuse | ~np.roll(can_fuse, 1)
+    for column in "step_id", "stream", "blocks":
+        begins |= np.diff(traced[column][events], prepend=0) != 0
+    begins |= (place - np.maximum.accumulate(place * begins)) % _IN_AN_EXPRESSION[case] == 0
+    return events[can_fuse], np.unique(np.cumsum(begins)[can_fuse], return_inverse=True)[1]
+
+
+def _fuse(timeline: Timeline, case: Case, kernels: Array, chain: Array, launches_left: int) -> None:
+    own_ns = timeline.graph.own_ns
     kernels = kernels[np.lexsort((-own_ns[kernels], chain))]  # the longest of each chain comes first
     longest = np.searchsorted(chain, chain)
-    is_left = np.arange(len(chain)) - longest < _LAUNCHES_LEFT[case]
+    is_left = np.arange(len(chain)) - longest < launches_left
     times_ns = own_ns[kernels]
     fused_ns = np.minimum(_OVER_LONGEST[case] * times_ns[longest], np.bincount(chain, times_ns)[chain])
     own_ns[kernels] *= fused_ns / np.bincount(chain, times_ns * is_left)[chain].clip(min=1)
     gone = np.zeros(len(own_ns), bool)
     gone[kernels[~is_left]] = True
     changes.drop_kernels(timeline, gone)
+
+
+def _fuse_chains(timeline: Timeline, case: Case) -> None:
+    if channels_last.applies(timeline.traced):  # the compiler chooses that layout by itself
+        channels_last.change(timeline, case)
+    _fuse(timeline, case, *_chains(timeline.traced), _LAUNCHES_LEFT[case])
+
+
+def _fuse_expressions(timeline: Timeline, case: Case) -> None:
+    _fuse(timeline, case, *_expressions(timeline.traced, case), launches_left=1)
 
 
 def _change(timeline: Timeline, case: Case) -> None:
@@ -62,15 +88,34 @@ def _change(timeline: Timeline, case: Case) -> None:
     changes.scale_dispatch(timeline, (_DISPATCH_WITH_BATCH_NORM if has_batch_norm else _DISPATCH)[case])
 
 
+def _how_to_compile(traced: Traced) -> str:
+    if traced.of_class("library", "inductor").any():
+        return (
+            "Part of the step is compiled already, and these kernels run outside it. Compile their code too, or remove "
+            "the graph break that TORCH_LOGS=graph_breaks shows."
+        )
+    call = "torch.compile(…, dynamic=True), as the shapes vary," if traced.has_varying_shape.any() else "torch.compile"
+    return f"Call {call} on the model, or on each of its repeated blocks."
+
+
 def propose(step: Step) -> Proposal | None:
     """Propose it if it would take enough off the kernels' time. Name the module that has most of that."""
-    traced, after = step.slowest.traced, step.slowest.copy()
-    _fuse_chains(after, Case.LIKELY)
-    fused, gains_ns = traced.kernels(_can_fuse), traced["own_ns"] - after.graph.own_ns
+    traced, after, is_cupy = step.slowest.traced, step.slowest.copy(), step.framework == "cupy"
+    (_fuse_expressions if is_cupy else _fuse_chains)(after, Case.LIKELY)
+    fused, gains_ns = traced.kernels(_is_ufunc if is_cupy else _can_fuse), traced["own_ns"] - after.graph.own_ns
     gain_ns = gains_ns[fused].sum()
-    if gain_ns <= _ENOUGH * traced.time_ns(traced.is_kernel) or not (fused & traced.is_pytorchs).any():
+    if gain_ns <= _ENOUGH * traced.time_ns(traced.is_kernel):
         return None
-    remedy = "Call torch.compile on the model, or on each of its repeated blocks."
+    if is_cupy:
+        return Proposal(
+            "Fuse the elementwise expressions with cupy.fuse",
+            "Put each expression such as a * x + y into a function with @cupy.fuse(), or into a "
+            "cupy.ElementwiseKernel. It then writes no temporary array.",
+            _fuse_expressions,
+            **place_of(traced, fused, gains_ns),
+            method="assumed_rate",
+        )
+    remedy = _how_to_compile(traced)
     class_name = traced.weightiest(fused, "class_name", gains_ns)
     inside = fused & traced.where("class_name", class_name)
     if class_name and (share := gains_ns[inside].sum() / gain_ns) > _WORTH_NAMING:

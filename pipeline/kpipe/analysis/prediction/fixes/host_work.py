@@ -6,10 +6,12 @@ import numpy as np
 
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal
+from kpipe.analysis.prediction.needs import Need
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline
 from kpipe.core.arrays import Array
 
+NEEDS: list[Need] = []
 _LONG_NS = changes.DISPATCH_NS[Case.BEST]
 _FASTER = (2, 10, 100)  # some of it stays, such as taking a batch from a queue
 
@@ -36,5 +38,5 @@ def propose(step: Step) -> Proposal | None:
         remedy = "Give the DataLoader more workers and cores, make each sample cheaper, or decode on the GPU."
     else:
         title = "Move the host's own work out of the step"
-        remedy = "Do it in a DataLoader's workers or another process, or do it once. A CPU profiler shows what it is."
+        remedy = "Do it once, or in another thread or process while the GPU works. A CPU profiler shows what it is."
     return Proposal(title, remedy, _change, phase_id=phase_id)

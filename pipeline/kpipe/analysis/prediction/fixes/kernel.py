@@ -1,20 +1,26 @@
 """Proposes to tune a kernel of the user's own that is far from what the GPU attains for its work."""
 
+import shlex
+
 import numpy as np
 
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal, place_of
+from kpipe.analysis.prediction.needs import Need
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline
 from kpipe.core import database, units
 from kpipe.core.database import Row
 
+NEEDS: list[Need] = []
 TABLES = ["roofline", "kernel_details"]
 _WORK = """
-SELECT work_id, label, r.duration_ns, coalesce(sol_math_ns, 0) AS math_ns,
-    coalesce(issue_use, 0) * r.duration_ns AS issue_ns,
+SELECT work_id, label, has_details, contains(k.name, '(') AS is_cpp, r.duration_ns,
+    coalesce(sol_math_ns, 0) AS math_ns, coalesce(issue_use, 0) * r.duration_ns AS issue_ns,
     1e9 * least(r.dram_bytes, needed_bytes) / peak_bytes_per_s AS memory_ns
-FROM roofline r LEFT JOIN (SELECT work_id, needed_bytes FROM kernel_details) USING (work_id)
+FROM roofline r
+    LEFT JOIN (SELECT work_id, needed_bytes, stalls IS NOT NULL AS has_details FROM kernel_details) USING (work_id)
+    JOIN (SELECT kernel_id, name FROM kernels) k USING (kernel_id)
 WHERE kernel_id IN (SELECT kernel_id FROM kernels WHERE NOT is_library AND category <> 'communication')
     AND efficiency IS NOT NULL AND memory_ns IS NOT NULL
 """
@@ -50,10 +56,14 @@ def propose(step: Step) -> Proposal | None:
         changes.scale_kernels(timeline, factor, is_same_work=True)
 
     work = works[traced.weightiest(slow, "work_id")]
+    named = f"--kernel {shlex.quote(work['label'])}"
+    command = f"kpipe show RUN {named}" if work["has_details"] else f"kpipe capture {named} -- COMMAND"
+    is_tritons = step.framework == "pytorch" and not work["is_cpp"]
+    how = " If it is Triton's, let triton.autotune choose its block sizes and num_warps." if is_tritons else ""
     return Proposal(
         f"Tune the kernel {work['label']}",
         f"It takes {units.duration(work['duration_ns'])}, and its FLOPs and bytes could take "
-        f"{units.duration(_attainable_ns(work, Case.LIKELY))}. `kpipe show --kernel` says what holds it back.",
+        f"{units.duration(_attainable_ns(work, Case.LIKELY))}. `{command}` says what holds it back.{how}",
         change,
         **place_of(traced, slow),
         method="assumed_rate",

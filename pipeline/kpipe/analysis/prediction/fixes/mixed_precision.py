@@ -6,12 +6,13 @@ Products get faster, and so does whatever streams over their results. Each produ
 import numpy as np
 
 from kpipe.analysis.attribution.classifier import PRODUCTS, KernelClass
-from kpipe.analysis.prediction import changes
+from kpipe.analysis.prediction import changes, needs
 from kpipe.analysis.prediction.fixes import Proposal, is_convnet, tensor_cores
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core.arrays import Array
 
+NEEDS = [needs.framework("pytorch"), needs.pipe("tensor_fp16", "tensor cores")]
 _NARROW = ("bf16", "fp16", "fp8", "int8")
 
 # How much faster each kind of kernel gets, at worst, likely and at best.
@@ -44,18 +45,16 @@ def _change(timeline: Timeline, case: Case) -> None:
     plain_gains = tensor_cores.gains(timeline, "tensor_fp16") or (1, 1, 1)
     factor[traced.kernels(tensor_cores.is_plain_product)] = plain_gains[case] / casts
     factor[_products_in(traced, "fp32", "tf32") & traced.of_class("category", "attention")] = _ATTENTION[case]
-    changes.scale_kernels(timeline, factor, tensor_cores.FLOOR_NS)
+    changes.scale_kernels(timeline, factor, tensor_cores.FLOOR_NS, bytes_left=0.5)
     changes.scale_dispatch(timeline, _HOST_WORK[case])
     timeline.made.add("mixed_precision")
 
 
 def propose(step: Step) -> Proposal | None:
-    """Propose it if the GPU has tensor cores, and next to none of the step's products are in half precision."""
+    """Propose it if next to none of the step's products are in half precision."""
     traced = step.slowest.traced
     in_fp32 = _products_in(traced, "fp32", "tf32")
-    if traced.time_ns(in_fp32) <= 10 * traced.time_ns(_products_in(traced, *_NARROW)) or not traced.is_pytorchs.any():
-        return None
-    if not tensor_cores.gains(step.slowest, "tensor_fp16"):
+    if traced.time_ns(in_fp32) <= 10 * traced.time_ns(_products_in(traced, *_NARROW)):
         return None
     has_bf16 = tensor_cores.gains(step.slowest, "tensor_bf16")
     dtype = "torch.bfloat16)" if has_bf16 else "torch.float16), with a GradScaler for training"

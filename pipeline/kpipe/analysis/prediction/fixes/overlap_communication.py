@@ -1,10 +1,32 @@
 """Proposes to run collectives beside the computation, where the step now waits for them."""
 
-from kpipe.analysis.prediction import changes
+import numpy as np
+
+from kpipe.analysis.prediction import changes, needs
 from kpipe.analysis.prediction.fixes import Proposal, place_of
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline
 
+TABLES = ["ranks"]
+_HOW = {
+    "pytorch": "Start each collective with async_op=True once its input is ready, and call .wait() only where its "
+    "result is needed.",
+    "jax": "Add --xla_gpu_enable_latency_hiding_scheduler=true to XLA_FLAGS.",
+    "cuda": "Launch each collective in a stream of its own once its input is ready, and wait for it with an event only "
+    "where its result is needed.",
+}
+# DistributedDataParallel and FSDP overlap all that they can. Any other program shows by its times that it does.
+_IS_DONE = """
+FROM ranks WHERE hidden_ns > 0.1 * least(compute_ns, communication_ns)
+    OR EXISTS (FROM phases WHERE regexp_matches(name, 'DistributedDataParallel|FullyShardedDataParallel|FSDP'))
+    OR EXISTS (FROM modules WHERE regexp_matches(class_name, 'DistributedDataParallel|FullyShardedDataParallel|FSDP'))
+"""
+NEEDS = [
+    needs.Need(
+        "a program that does not overlap them already", lambda step: not step.connection.execute(_IS_DONE).fetchall()
+    ),
+    needs.ALL_RANKS,
+]
 _HIDDEN = (0.35, 0.7, 0.9)  # of the collectives' time. The last of them has nothing left to hide behind.
 _BEHIND = (0.3, 0.6, 0.9)  # of the computation's time can hide them. That is about a backward pass.
 
@@ -14,6 +36,8 @@ def _change(timeline: Timeline, case: Case) -> None:
     collectives = traced.of_class("category", "communication")
     if collective_ns := traced.time_ns(collectives):
         hidden = min(_HIDDEN[case], _BEHIND[case] * traced.time_ns(traced.is_kernel & ~collectives) / collective_ns)
+        steps = np.unique(traced["step_id"])
+        timeline.floor_ns = timeline.graph.own_ns[collectives].sum() / len(steps)  # they still run one after another
         changes.scale_kernels(timeline, 1 / (1 - hidden * collectives), is_same_work=True)
 
 
@@ -26,9 +50,7 @@ def propose(step: Step) -> Proposal | None:
         return None
     return Proposal(
         "Overlap the communication with computation",
-        "Start each collective as soon as its input is ready, and wait only where its result is needed: "
-        "async_op=True, DistributedDataParallel's buckets, or FSDP's prefetching. "
-        "That needs work which does not depend on it.",
+        f"{_HOW.get(step.framework, _HOW['cuda'])} That needs work which does not depend on it.",
         _change,
         **place_of(traced, exposed),
         method="assumed_rate",

@@ -2,10 +2,26 @@
 
 from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal
+from kpipe.analysis.prediction.needs import Need
 from kpipe.analysis.prediction.step import Step
 from kpipe.core import database
 
-TABLES = ["synchronisations"]
+NEEDS: list[Need] = []
+TABLES = ["synchronisations", "api_calls"]
+_WHAT_WAITS = {
+    "pytorch": "Calls of .item(), .cpu() and synchronize() wait, and so does printing a tensor.",
+    "jax": "Calls of float(), np.asarray() and .block_until_ready() wait, and so does printing an array.",
+    "cupy": "Calls of .get() and float() wait, and so does an `if` on an array, or printing one.",
+    "cuda": "cudaDeviceSynchronize, cudaStreamSynchronize and cudaMemcpy wait.",
+}
+_WHAT_FREES = {
+    "pytorch": "Do not call torch.cuda.empty_cache() in the loop.",
+    "cupy": "Leave the memory pool on, and do not call free_all_blocks() in the loop.",
+    "cuda": "Allocate the buffers once, or use cudaMallocAsync and cudaFreeAsync.",
+}
+_CALL = (
+    "SELECT name FROM api_calls WHERE rank = ? AND start_ns = ? AND regexp_matches(name, 'Free|Alloc|Malloc|egister')"
+)
 _LONGEST_WAIT = """
 SELECT location, model_location FROM synchronisations
 WHERE rank = ? AND start_ns BETWEEN ? AND ? AND coalesce(location, model_location) IS NOT NULL
@@ -22,11 +38,14 @@ def propose(step: Step) -> Proposal | None:
         return None
     sampled = int(traced["start_ns"][0]), int(traced["end_ns"][-1])
     places = database.rows(step.connection, _LONGEST_WAIT, waits[0]["rank"], *sampled)
+    longest = max(waits, key=lambda row: row["end_ns"] - row["start_ns"])
+    remedy = f"Keep results on the GPU and read them every few steps. {_WHAT_WAITS[step.framework]}"
+    for call in database.rows(step.connection, _CALL, longest["rank"], longest["start_ns"]):
+        remedy = f"{call['name']} waits until the GPU is idle. {_WHAT_FREES.get(step.framework, _WHAT_FREES['cuda'])}"
     return Proposal(
         "Do not wait for the GPU in every step",
-        "Keep results on the GPU and read them every few steps. "
-        "Calls of .item(), .cpu() and synchronize() wait, and so does printing a tensor.",
+        remedy,
         changes.remove_synchronisations,
         **(places[0] if places else {}),
-        phase_id=max(waits, key=lambda row: row["end_ns"] - row["start_ns"])["phase_id"],
+        phase_id=longest["phase_id"],
     )

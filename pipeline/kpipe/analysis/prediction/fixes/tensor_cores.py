@@ -3,12 +3,19 @@
 import numpy as np
 
 from kpipe.analysis.attribution.classifier import KernelClass
-from kpipe.analysis.prediction import changes
-from kpipe.analysis.prediction.fixes import Proposal
+from kpipe.analysis.prediction import changes, needs
+from kpipe.analysis.prediction.fixes import Proposal, is_convnet
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline
 from kpipe.analysis.roofline.datasheets import architecture_peaks
 
+NEEDS = [needs.pipe("tensor_tf32", "TF32, which came with Ampere")]
+_HOW = {
+    "pytorch": 'Call torch.set_float32_matmul_precision("high").',
+    "jax": 'Call jax.config.update("jax_default_matmul_precision", "tensorfloat32"), and drop precision="highest".',
+    "cupy": "Set CUPY_TF32=1 in the environment.",
+    "cuda": "Call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH).",
+}
 FLOOR_NS = 5000  # a product takes this long however small it is
 _OF_PEAK_RATIO = (0.35, 0.7, 0.9)  # small products gain far less than the peaks promise
 
@@ -29,21 +36,22 @@ def gains(timeline: Timeline, pipe: str) -> tuple[float, float, float] | None:
 
 
 def propose(step: Step) -> Proposal | None:
-    """Propose it if the GPU has TF32."""
-    products, factors = step.slowest.traced.kernels(is_plain_product), gains(step.slowest, "tensor_tf32")
-    if not products.any() or not factors:
+    """Propose it unless other products show that TF32 is allowed already. cuDNN's have a switch of their own."""
+    traced = step.slowest.traced
+    products, factors = traced.kernels(is_plain_product), gains(step.slowest, "tensor_tf32")
+    is_allowed = (traced.of_class("category", "gemm") & traced.of_class("precision", "tf32")).any()
+    if not products.any() or not factors or (is_allowed and not is_convnet(traced)):
         return None
 
     def change(timeline: Timeline, case: Case) -> None:
         if "mixed_precision" not in timeline.made:
             factor = np.where(timeline.traced.kernels(is_plain_product), factors[case], 1)
-            changes.scale_kernels(timeline, factor, FLOOR_NS, is_same_work=True)
+            changes.scale_kernels(timeline, factor, FLOOR_NS, is_same_work=True, bytes_left=1)
 
     return Proposal(
         "Let fp32 matrix products use the tensor cores",
-        'Call torch.set_float32_matmul_precision("high"), or give cuBLAS CUBLAS_TF32_TENSOR_OP_MATH. '
-        "Products then keep 10 bits of mantissa.",
+        f"{_HOW[step.framework]} Products then keep 10 bits of mantissa.",
         change,
-        kernel_id=step.slowest.traced.weightiest(products, "kernel_id"),
+        kernel_id=traced.weightiest(products, "kernel_id"),
         method="assumed_rate",
     )

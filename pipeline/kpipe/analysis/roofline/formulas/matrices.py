@@ -21,6 +21,13 @@ _GEOMETRY = {
     "miopen_depthwise_convolution": (3, 4, 5),
     "_conv_depthwise2d": (5, 4, 6),
 }
+# Where a sliding window's size is among the arguments.
+_WINDOW = {
+    "_flash_attention_forward": 11,
+    "_flash_attention_backward": 15,
+    "_efficient_attention_forward": 13,
+    "_efficient_attention_backward": 18,
+}
 _NARROW_RESULT_BYTES = {"_scaled_mm": 2, "_int_mm": 4}  # their results are wider than their factors
 
 
@@ -30,8 +37,26 @@ def _product_size(a: list[int], b: list[int]) -> tuple[float, float]:
     return 2.0 * prod(a) * columns, prod(a) + prod(b) + prod(a[:-1]) * columns
 
 
-def _attention_size(name: str, sizes: list[list[int]], causal: bool) -> tuple[float, float]:
-    """Return the FLOPs of fused attention or its backward, and the elements that it reads and writes."""
+def _pairs_in_window(queries: int, keys: int, before: int, after: int) -> float:
+    """Count the pairs in which a key lies at most so far before or after its query. The last of each are aligned."""
+
+    def clipped_sum(last: int) -> float:  # of min(n, keys) for n from 0 to `last`
+        rising = min(max(last, 0), keys)
+        return rising * (rising + 1) / 2 + keys * max(0, last - keys)
+
+    def keys_below(offset: int) -> float:  # over all queries
+        return clipped_sum(keys - 1 + offset) - clipped_sum(keys - queries - 1 + offset)
+
+    return keys_below(after + 1) - keys_below(-before)
+
+
+def _attention_size(
+    name: str, sizes: list[list[int]], causal: bool, window: tuple[int, int] = (-1, -1)
+) -> tuple[float, float]:
+    """Return the FLOPs of fused attention or its backward, and the elements that it reads and writes.
+
+    `window` says how many keys a query sees before and after its own, where -1 means all.
+    """
     backward = "backward" in name
     query, key, value = sizes[1:4] if backward else sizes[:3]
     if len(query) != 4:
@@ -42,6 +67,9 @@ def _attention_size(name: str, sizes: list[list[int]], causal: bool) -> tuple[fl
     # The backward pass computes the scores again, and has four products of its own.
     widths = 3 * query[3] + 2 * value[3] if backward else query[3] + value[3]
     visible = (keys + 1) / 2 if causal and queries == keys else keys
+    if max(window) >= 0:
+        before, after = (size if size >= 0 else queries + keys for size in window)
+        visible = _pairs_in_window(queries, keys, before, 0 if causal else after) / queries
     elements = prod(query) + prod(key) + prod(value) + rows * value[3]
     return 2.0 * rows * visible * widths, elements * (2 if backward else 1)
 
@@ -78,8 +106,14 @@ def _is_flag(inputs: Inputs, index: int) -> bool:
     return inputs.values[index] in ("True", "False", "0", "1", "2")
 
 
+def _window(name: str, inputs: Inputs) -> tuple[int, int]:
+    """FlashAttention counts the keys before and after. The memory-efficient kernels have one size for all."""
+    size, next_value, *_ = *inputs.values[_WINDOW.get(name, len(inputs.values)) :], "", ""
+    return (int(size or -1), int(next_value or -1)) if "flash" in name else (int(size or 0) - 1, -1)
+
+
 def _attention(name: str, inputs: Inputs) -> Need:
-    flops, elements = _attention_size(name, inputs.shapes, _is_causal(name, inputs))
+    flops, elements = _attention_size(name, inputs.shapes, _is_causal(name, inputs), _window(name, inputs))
     return Need(flops, elements * inputs[0].width, inputs[0].dtype)
 
 

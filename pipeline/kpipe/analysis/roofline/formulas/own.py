@@ -1,6 +1,7 @@
 """The user's own formulas, which are arithmetic on an operator's inputs."""
 
 import ast
+import math
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,19 @@ from kpipe.core import dtypes
 from kpipe.core.errors import KpipeError
 
 _KEYS = ("flops", "bytes", "dtype")
-_LONGEST = 1000  # characters of one expression
+_LONGEST, _DEEPEST = 1000, 100  # characters of one expression, and its levels of nesting
+
+
+def _parsed(text: str, name: str) -> ast.expr:
+    """Parse an expression, in which ^ is a power as people write it."""
+    if len(text) > _LONGEST:
+        raise ValueError(f"{name} is longer than {_LONGEST:,} characters")
+    level: list[ast.AST] = [tree := ast.parse(text.strip().replace("^", "**"), name, "eval").body]
+    for _ in range(_DEEPEST):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise ValueError(f"{name} is nested more than {_DEEPEST} deep")
+    return tree
 
 
 def read_formulas(path: Path) -> dict[str, dict[str, str]]:
@@ -23,9 +36,7 @@ def read_formulas(path: Path) -> dict[str, dict[str, str]]:
                 raise ValueError(f'["{operator}"] must be a table with some of the keys {", ".join(_KEYS)}')
             for key, text in formula.items():
                 formula[key] = dtypes.canonical_dtype(text) if key == "dtype" else str(text)
-                if len(formula[key]) > _LONGEST:
-                    raise ValueError(f"{key} of {operator} is longer than {_LONGEST:,} characters")
-                ast.parse(formula[key].strip(), f"{key} of {operator}", "eval")
+                _parsed(formula[key], f"{key} of {operator}")
     except (ValueError, SyntaxError) as error:
         raise KpipeError(f"{path}: not a file of formulas: {error}") from error
     return formulas
@@ -48,13 +59,14 @@ def evaluate(operator: str, formula: dict[str, str], inputs: Inputs) -> Need:
     from simpleeval import InvalidExpression, SimpleEval
 
     evaluator = SimpleEval(names=_variables(inputs), functions={"min": min, "max": max})
+    evaluator.operators = {**evaluator.operators, ast.Pow: math.pow}  # an exact power can take minutes
     amounts = dict.fromkeys(("flops", "bytes"))
     for key in amounts.keys() & formula.keys():
         try:
-            amount = float(evaluator.eval(formula[key]))
+            amount = float(evaluator.eval(formula[key], _parsed(formula[key], key)))
             if not 0 <= amount < float("inf"):
                 raise ValueError(f"it gives {amount}")
-        except (InvalidExpression, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (InvalidExpression, ArithmeticError, LookupError, SyntaxError, TypeError, ValueError) as error:
             cause = f"argument or dimension {error} is not there" if isinstance(error, KeyError) else error
             raise KpipeError(
                 f"--formulas: {key} of {operator} fails for the shapes {inputs.shapes}: {cause}"
