@@ -51,10 +51,14 @@ IDLE_ERROR_SEEN, IDLE_ERROR_UNSEEN, IDLE_OWN_ERROR = 0.03, 0.3, 0.01  # (tuned)
 NOT_CONSTANT = 0.045  # a kernel's power moves with clocks, temperature, data and what ran before it (tuned)
 
 REPLAY_ERROR = 0.04  # the same for a kernel whose operator ran alone (measured)
+UNMODELLED_ERROR = 0.4  # how far a kernel with no model may be from the others of its operator (chosen)
 
 # A library's kernel, in library_power.py (tuned)
 THREADS_THAT_FILL_AN_SM, FILL_EXPONENT = 2048, 0.65
 SMALL_KERNEL_ERROR = 0.25  # of the power limit: the standard error of a launch that is far from its full power
+BLUR_NS = 20_000  # a launch much shorter than this cannot be told from those just before and after it (chosen)
+UNLIKE_KINDS = ("convolution", "plain_product", "normalisation")  # each has algorithms of very different power
+UNLIKE_ERROR = 0.18  # what that adds to their relative error
 RAMP_NS = 3000  # a launch this short draws half of its kind's power
 
 # How far a replay's parts may be from the measured step (chosen)

@@ -66,6 +66,7 @@ class _ByKind:
     fullness: Array  # how much of its kind's full power it draws
     awake: Array
     is_gemm: Array
+    is_of_unlike_kind: Array
 
 
 class _Estimates:
@@ -100,7 +101,7 @@ class _Estimates:
         blocks, threads = context.column(BLOCKS, picked), context.column(_THREADS, picked)
         if not self._gpu.sm_count or not blocks.any():
             ones = np.ones(len(blocks), np.float32)
-            return _ByKind(ones * np.nan, ones, ones, np.zeros(len(blocks), bool))
+            return _ByKind(ones * np.nan, ones, ones, ones == 0, ones == 0)
         kinds = {
             each.kernel_id: library_power.kind_of(each.category, each.layout, each.traits)
             for each in context.read(LABELS)
@@ -110,6 +111,8 @@ class _Estimates:
         kernel_of_group[activities.group] = context.column(KERNEL_ID, picked)
         of_groups = [kinds.get(each) for each in np.where(activities.is_pooled, NONE, kernel_of_group).tolist()]
         full = np.array([shares.get(kind, shares["other"]) if kind else np.nan for kind in of_groups], np.float32)
+        # cuDNN hands 1 × 1 convolutions to cuBLAS, and those draw far less than most matrix products.
+        unlike = (*constants.UNLIKE_KINDS, *(library_power.GEMMS if "convolution" in of_groups else ()))
         is_product = np.array([kind in library_power.PRODUCTS for kind in of_groups])[activities.group]
         duration_ns = context.column(DURATION_NS, picked).astype(np.float32)
         fullness = library_power.fullness(is_product, blocks, threads, duration_ns, self._gpu.sm_count)
@@ -118,6 +121,7 @@ class _Estimates:
             fullness=fullness,
             awake=library_power.awake(blocks, duration_ns, self._gpu.sm_count),
             is_gemm=np.array([kind in library_power.GEMMS for kind in of_groups])[activities.group],
+            is_of_unlike_kind=np.array([kind in unlike for kind in of_groups])[activities.group],
         )
 
     def by_shapes(self, by_kind: _ByKind) -> Array | None:
@@ -157,7 +161,17 @@ def _modelled(estimates: _Estimates, activities: Activities, model: PowerModel) 
     )
     _overrule(above_w, error_w, corrected_w, np.hypot(fitted["counters_error"], elsewhere))
     _overrule(above_w, error_w, np.minimum(estimates.by_transfer_size(), highest_w), constants.TRANSFER_ERROR)
-    return above_w, error_w
+    error_w = np.hypot(error_w, np.float32(constants.UNLIKE_ERROR) * above_w * by_kind.is_of_unlike_kind)
+    return above_w, np.hypot(error_w, _blur_w(activities, above_w, error_w))
+
+
+def _blur_w(activities: Activities, above_w: Array, error_w: Array) -> Array:
+    """Return the standard error that allows a short launch the power of a hungrier neighbour."""
+    high_w, blur_ns = np.nan_to_num(above_w + error_w), np.float32(constants.BLUR_NS)
+    is_close = activities.start[1:] - activities.end[:-1] < blur_ns
+    beside_w = np.maximum(np.insert(high_w[:-1] * is_close, 0, 0), np.insert(high_w[1:] * is_close, len(is_close), 0))
+    shortness = blur_ns / (blur_ns + (activities.end - activities.start).astype(np.float32))
+    return np.asarray((beside_w - np.nan_to_num(above_w)).clip(0) * shortness / np.float32(constants.Z90))
 
 
 def _overrule(above_w: Array, error_w: Array, better_w: Array, relative_error: float) -> None:
@@ -175,8 +189,12 @@ def prior(context: Context, gpu: RunGpu, picked: Array | slice, activities: Acti
     )
     above_w, error_w = _modelled(estimates, activities, model)
     is_replayed = np.zeros(len(activities.group_ns), bool)
-    if (replayed_w := replayed.above_idle_w(context, gpu.gpu, picked)) is not None:
+    if alone := replayed.measured(context, gpu.gpu, picked):
+        # A replay gives a call's mean power. The less of the call a kernel is, the further it may be from that.
+        replayed_w, share_of_call = alone
+        apart_w = np.where(np.isnan(above_w), constants.UNMODELLED_ERROR * replayed_w, replayed_w - above_w)
         _overrule(above_w, error_w, replayed_w, constants.REPLAY_ERROR)
+        error_w = np.hypot(error_w, np.nan_to_num(apart_w * (1 - share_of_call)) / constants.Z90)
         is_replayed[np.bincount(group, share_ns * ~np.isnan(replayed_w)) > activities.group_ns / 2] = True
 
     known_ns = share_ns * ~np.isnan(above_w)
