@@ -69,3 +69,34 @@ def test_fp64_products_on_a_gpu_with_no_tensor_cores_for_them():
 def test_hoppers_fp16_roof_is_that_of_bf16(analysed):
     peaks = mapping(analysed("known_set_full.csv.gz"), "SELECT roof, peak_per_s FROM ceilings")
     assert peaks["tensor_fp16"] == peaks["tensor_bf16"] == pytest.approx(132 * 4096 * 1.98e9, rel=0.01)
+
+
+def one_product(name, sm_count, capability):
+    """Five steps of 1 ms, each with a product of 2 × 4096³ FLOPs in bf16."""
+    gpu = {"id": 0, "name": name, "computeMajor": capability, "computeMinor": 0, "numSms": sm_count}
+    trace = TorchTrace(deviceProperties=[gpu])
+    for start in range(1000, 6000, 1000):
+        trace.span("user_annotation", f"ProfilerStep#{start}", start, 999)
+        trace.operator("aten::mm", start, 4, [[4096, 4096]] * 2, ["c10::BFloat16"] * 2).launch("gemm", start + 1, 1000)
+    return analyze(trace.write(), output="torch")
+
+
+@pytest.mark.parametrize(
+    ("name", "sm_count", "capability", "teraflops"),
+    [("NVIDIA H100 80GB HBM3", 132, 9, 989), ("NVIDIA B200", 148, 10, 2250), ("NVIDIA H100 NVL", 132, 9, 835)],
+)
+def test_mfu_is_against_the_published_dense_peak(name, sm_count, capability, teraflops):
+    mfu = value(one_product(name, sm_count, capability), "SELECT mfu FROM summary")
+    assert mfu == pytest.approx(2 * 4096**3 / 1e-3 / (teraflops * 1e12), rel=0.005)
+
+
+def test_a_b200_has_one_peak_whatever_traced_it():
+    query = "SELECT peak_per_s, rated_per_s FROM ceilings WHERE roof = 'tensor_bf16'"
+    change = "UPDATE TARGET_INFO_GPU SET name = 'NVIDIA B200', computeMajor = 10, smCount = 148, clockRate = 1965000000"
+    by_nsys = analyze(steady(1).write("trace.sqlite", change))
+    assert mapping(by_nsys, query) == mapping(one_product("NVIDIA B200", 148, 10), query)
+
+
+def test_the_roof_of_an_rtx_5090_allows_for_block_scaled_fp8():
+    peaks = architecture_peaks("12.0", 170, 2.407e9, "NVIDIA GeForce RTX 5090")
+    assert peaks["tensor_fp8"] == pytest.approx(838e12, rel=0.005)
