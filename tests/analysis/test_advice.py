@@ -196,7 +196,9 @@ def test_whatif_takes_every_name_on_the_screen(analysed):
 def test_a_trace_of_another_program_lends_no_line(analysed):
     run = analysed("train.sqlite.gz", "gpt2.pt.trace.json.gz")
     assert "names_unmatched" in findings(run)
-    assert rows(run, "FROM launches WHERE coalesce(location, model_location) IS NOT NULL OR module_id IS NOT NULL") == []
+    assert (
+        rows(run, "FROM launches WHERE coalesce(location, model_location) IS NOT NULL OR module_id IS NOT NULL") == []
+    )
 
 
 def test_cupy_fuses_an_expression_at_a_time():

@@ -51,7 +51,8 @@ def test_captured_and_queued_launches_are_not_lost():
 
 
 @pytest.mark.parametrize(
-    "damage", ['"end" = "end" + 900000000', 'start = 0, "end" = 0', 'start = start - 5000000000, "end" = "end" - 5000000000']
+    "damage",
+    ['"end" = "end" + 900000000', 'start = 0, "end" = 0', 'start = start - 5000000000, "end" = "end" - 5000000000'],
 )
 def test_an_impossible_time_is_left_out(damage):
     run = analyze(loop().write("trace.sqlite", f"UPDATE {KERNELS} SET {damage} WHERE rowid = 29"))
@@ -61,9 +62,7 @@ def test_an_impossible_time_is_left_out(damage):
 
 
 def test_a_missing_rank_is_named_and_gets_no_false_fix():
-    traces = [
-        loop(Trace(gpus=[rank], rank=rank), collective=True).write(f"r{rank}.sqlite") for rank in (0, 1, 3)
-    ]
+    traces = [loop(Trace(gpus=[rank], rank=rank), collective=True).write(f"r{rank}.sqlite") for rank in (0, 1, 3)]
     run = analyze(*traces)
     assert "4 ranks, 1 left no trace here: 2." in findings(run)["ranks_missing"]
     assert "all ranks" in cli("whatif", run.path, "--fix=overlap_communication", status=1).stderr
@@ -97,7 +96,9 @@ def test_the_cycles_of_one_process_are_one_rank_with_no_idle_time_between():
     assert "unrelated_traces" not in findings(run)
 
 
-@pytest.mark.parametrize("odd", [{"grid": "grid(64,)"}, {"bytes": [1]}, {"Group size": {"a": 1}}, {"Collective name": 3}])
+@pytest.mark.parametrize(
+    "odd", [{"grid": "grid(64,)"}, {"bytes": [1]}, {"Group size": {"a": 1}}, {"Collective name": 3}]
+)
 def test_one_odd_argument_costs_only_itself(odd):
     trace = TorchTrace().operator("aten::mm", 0, 20, [[4, 8], [8, 2]], **odd).launch("gemm", 5, 10)
     assert value(analyze(trace.write()), "SELECT flops FROM operators") == 2 * 4 * 8 * 2

@@ -46,7 +46,9 @@ def test_a_change_is_predicted(before, program, variant):
 def test_its_joules_are_predicted_from_the_whole_recording(analysed, program, variant):
     run = analysed(RECORDINGS / f"changes/{program}.nsys-rep", RECORDINGS / f"changes/{program}.power.csv")
     found = kpipe.whatif(run, **QUESTIONS[program, variant])
-    assert found.after_j == pytest.approx(float(truth(program, variant)["step_j"]), rel=0.15)
+    true_j = float(truth(program, variant)["step_j"])
+    assert found.after_j == pytest.approx(true_j, rel=0.15)
+    assert found.after_low_j < true_j < found.after_high_j
 
 
 @pytest.mark.parametrize(

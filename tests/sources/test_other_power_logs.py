@@ -82,4 +82,6 @@ def test_a_rail_that_feeds_more_than_the_gpu_is_pointed_out():
 
 def test_logs_that_may_be_of_two_hosts_are_not_merged_in_silence():
     first = Path(log("timestamp,gpu_watts", "{stamp},100")).rename("first.csv")
-    assert "different hosts" in findings(analyze(first, log("timestamp,gpu_watts", "{stamp},101")))["logs_of_one_host"]
+    run = analyze(first, log("timestamp,gpu_watts", "{stamp},101"))
+    assert mapping(run, POWER) == {0: 1000, 1: 1010}
+    assert "different GPUs" in findings(run)["logs_of_several_hosts"]

@@ -148,7 +148,7 @@ def whole_time(gpu: Row) -> list[str]:
     parts = []
     if gpu["span_ns"]:
         parts.append(f"span {units.duration(gpu['span_ns'])}")
-        shares = {"busy": gpu["busy_ns"], "idle": gpu["idle_ns"], "outside the range": gpu["outside_ns"] or None}
+        shares = {"busy": gpu["busy_ns"], "idle": gpu["idle_ns"], "left out or not recorded": gpu["outside_ns"] or None}
         for label, ns in shares.items():
             if ns is not None:
                 parts.append(f"{label} {units.duration(ns)} ({units.percent(ns / gpu['span_ns'])})")

@@ -32,6 +32,7 @@ CATEGORIES = {
     "void deep_ep::internode_ll::combine<7168, 9>(void *)": "communication",
     "void deep_ep::layout::get_dispatch_layout<256, 4, 8>(const long *)": "other",
     "mscclKernel_Sum_float_Simple_false(ncclDevComm *)": "communication",
+    "void cudnn::engines_precompiled::tensorTransformGeneric<__half, float>(int)": "copy",
     "convection(double *, int)": "other",
     "check_convergence(double *)": "other",
     "naive_conv_ab_nonpacked_fwd_nchw_float_double_float": "convolution",

@@ -1,12 +1,16 @@
 """Jobs of several ranks: clocks, communication, and analysing them on a Dask cluster."""
 
+import json
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 
 from jobs import assert_same_tables, job
+from kpipe import KpipeError
 from kpipe.reporting.finding_words import folded
 from support import analyze, cli, findings, mapping, needs_package, value, wait_until
 from traces import MS, S, Trace, constant, power_log
@@ -143,3 +147,31 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_tables():
     assert len(workers) == 1
     assert value(there, "SELECT rank FROM ranks WHERE is_straggler") == 40
     assert_same_tables(there, here)
+
+
+@pytest.mark.slow
+@needs_package("distributed")
+def test_a_cluster_with_no_worker_is_named(monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr("kpipe.engine.workers.WORKERS_S", 1)
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        with pytest.raises(KpipeError, match="has had no worker"):
+            analyze(job(2), scheduler=cluster.scheduler_address)
+
+
+@pytest.mark.slow
+@needs_package("distributed")
+def test_the_scheduler_needs_no_kpipe():
+    without_kpipe = "import sys; sys.modules['kpipe'] = None; from distributed.cli.dask_scheduler import main; main()"
+    commands = [["-c", without_kpipe, "--port=0"], ["-m", "distributed.cli.dask_worker", "--no-nanny", "--nthreads=1"]]
+    options = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0", "--scheduler-file=head.json"]
+    processes = [subprocess.Popen([sys.executable, *command, *options]) for command in commands]
+    try:
+        wait_until(lambda: Path("head.json").exists() and Path("head.json").read_text().endswith("}"))
+        run = analyze(job(3, slow=1), scheduler=json.loads(Path("head.json").read_text())["address"])
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert value(run, "SELECT rank FROM ranks WHERE is_straggler") == 1

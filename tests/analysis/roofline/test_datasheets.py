@@ -3,8 +3,9 @@
 import pytest
 
 from kpipe.analysis.roofline.datasheets import architecture_peaks
-from support import analyze, findings, mapping, row
-from traces import MS, Trace, ncu_csv
+from pytorch_traces import TorchTrace
+from support import analyze, findings, mapping, row, value
+from traces import MS, Trace, ncu_csv, steady
 
 
 @pytest.mark.parametrize(

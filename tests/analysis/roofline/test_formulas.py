@@ -166,7 +166,9 @@ def test_a_formula_for_no_operator_is_reported():
     assert "my::other" in findings(_with_formula('["my::other"]\nflops = 1'))["formula_unused"]
 
 
-@pytest.mark.parametrize(("queries", "causal", "before", "after"), [(64, True, 7, -1), (64, False, 5, 3), (8, True, 20, 0)])
+@pytest.mark.parametrize(
+    ("queries", "causal", "before", "after"), [(64, True, 7, -1), (64, False, 5, 3), (8, True, 20, 0)]
+)
 def test_a_sliding_window_is_counted_pair_by_pair(queries, causal, before, after):
     last = 64 - queries
     pairs = sum(-before <= key - (query + last) <= max(after, 0) for query in range(queries) for key in range(64))

@@ -7,8 +7,9 @@ nvidia-smi's index, and ncu says no more than the GPU's model.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 
+from kpipe.analysis.merge.rival_logs import are_rivals
 from kpipe.analysis.roofline.datasheets import architecture_of, datasheet_of
-from kpipe.core.errors import CutError
+from kpipe.core.errors import CutError, KpipeError
 from kpipe.core.findings import Finding, finding
 from kpipe.engine.declarations import Table
 from kpipe.facts.model import Facts, GpuInfo, InputKind
@@ -123,6 +124,16 @@ class _Unifier:
         saw_all = self._inputs[gpu.sightings[0][0]].visible_gpus == logged
         return gpu.info.ordinal if gpu.info.index is None and saw_all else gpu.info.index
 
+    def _rival_log(self, gpu: PhysicalGpu, sighting: Sighting) -> str | None:
+        """Return the name of a log that a GPU already has, if the one in `sighting` must be another GPU's."""
+        new = self._inputs[sighting[0]]
+        for number, index in gpu.sightings:
+            old = self._inputs[number]
+            is_named = old.gpus[index].uuid and new.gpus[sighting[1]].uuid
+            if old.kind == "power" and not is_named and are_rivals(old, index, new, sighting[1]):
+                return old.label
+        return None
+
     def _logged_gpu(self, input_number: int, info: GpuInfo) -> PhysicalGpu | None:
         """Return the one GPU that a power log can mean, if there is just one."""
         others = [gpu for gpu in self.gpus if not gpu.is_in(input_number)]
@@ -140,12 +151,23 @@ class _Unifier:
 
     def add_power_logs(self) -> None:
         assumed = []  # the logs that only a number ties to an earlier one
+        rivals = []  # the pairs of logs that only their times tell apart
         for sighting, facts, info in self._mentioned_by("power"):
             known = self._logged_gpu(sighting[0], info)
+            if known and (rival := self._rival_log(known, sighting)):
+                known = None
+                rivals.append(f"{rival} and {facts.label}")
             if known and not info.uuid and not self._is_traced:
                 assumed.append(facts.label)
             if known or not self._is_traced:
                 self._add(sighting, known)
+        if rivals and self._is_traced:
+            raise KpipeError(
+                f"{rivals[0]} have other readings for the same time, and no UUID says which is the traced GPU's. "
+                "Give only that one, or log with `uuid` in --query-gpu."
+            )
+        if rivals:
+            self._findings.append(finding("logs_of_several_hosts", inputs=rivals[0]))
         if assumed:
             self._findings.append(finding("logs_of_one_host", input=assumed[0]))
         for number, facts in enumerate(self._inputs):
