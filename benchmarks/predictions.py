@@ -76,13 +76,20 @@ def digits(value: float | None) -> str:
     return f"{value:#.3g}".rstrip(".") if value else ""
 
 
+def interval(low: float | None, high: float | None, truth: float) -> str:
+    """Return an interval, and say so if the truth is outside it."""
+    if low is None or high is None:
+        return ""
+    return f"{digits(low)} to {digits(high)}{'' if low <= truth <= high else ', missed'}"
+
+
 def score(folder: Path) -> None:
     """Print a row for each change, and the totals of each half."""
     import kpipe
 
     results: dict[bool, list[tuple[float, bool, float]]] = {False: [], True: []}
-    print("| Program | Fix | Before, ms | Predicted | Interval | Measured | Error | Joules, predicted | Measured |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Program | Fix | Before, ms | Predicted | Interval | Measured | Error | Joules | Interval | Measured |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for name, case in CASES.items():
         if not (folder / name / "measured.json").exists():
             continue
@@ -97,17 +104,17 @@ def score(folder: Path) -> None:
             try:
                 found = kpipe.whatif(run, fixes=code)
             except kpipe.KpipeError:
-                print(f"{start} not proposed | | {digits(true_ms)} | | | {digits(true_j)} |")
+                print(f"{start} not proposed | | {digits(true_ms)} | | | | {digits(true_j)} |")
                 continue
             before, after, low, high = (
                 ns / 1e6 for ns in (found.before_ns, found.after_ns, found.after_low_ns, found.after_high_ns)
             )
             holds, width = low <= true_ms <= high, (before - low) / max(before - high, 1e-9)
             results[is_held_out].append((abs(after / true_ms - 1), holds, width))
-            interval = f"{digits(low)} to {digits(high)}{'' if holds else ', missed'}"
             print(
-                f"{start} {digits(after)} | {interval} | {digits(true_ms)} | {after / true_ms - 1:+.0%} |"
-                f" {digits(found.after_j)} | {digits(true_j)} |"
+                f"{start} {digits(after)} | {interval(low, high, true_ms)} | {digits(true_ms)} |"
+                f" {after / true_ms - 1:+.0%} | {digits(found.after_j)} |"
+                f" {interval(found.after_low_j, found.after_high_j, true_j)} | {digits(true_j)} |"
             )
     for is_held_out, rows in results.items():
         if rows:

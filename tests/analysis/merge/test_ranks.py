@@ -155,9 +155,9 @@ def test_a_cluster_with_no_worker_is_named(monkeypatch):
     from distributed import LocalCluster
 
     monkeypatch.setattr("kpipe.engine.workers.WORKERS_S", 1)
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
-        with pytest.raises(KpipeError, match="has had no worker"):
-            analyze(job(2), scheduler=cluster.scheduler_address)
+    options = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, pytest.raises(KpipeError, match="has had no worker"):
+        analyze(job(2), scheduler=cluster.scheduler_address)
 
 
 @pytest.mark.slow
