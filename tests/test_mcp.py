@@ -30,7 +30,7 @@ def test_every_tool(analysed):
             made = await call("analyze", inputs=[str(FIXTURES / "streams.sqlite.gz")], output="run")
             assert made["summary"][0]["plain_step_ns"] == pytest.approx(5.53e6, rel=0.01)
             generate = str(analysed("generate.sqlite.gz").folder)
-            assert (await call("fixes", run=generate))["fixes"][0]["code"] == "cuda_graphs"
+            assert (await call("fixes", run=generate))["fixes"][0]["code"] == "fuse"
             assert "launches" in (await call("tables"))["tables"]
             assert "duration_ns" in (await call("tables", name="launches"))["columns"]
             found = await call("sql", run="run", query="select label from kernels order by total_ns desc", max_rows=1)

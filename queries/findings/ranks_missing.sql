@@ -5,4 +5,4 @@ SELECT if(given > 1, 'ranks_missing', 'one_rank_of_many') AS finding, given + mi
 FROM (SELECT count(DISTINCT rank) AS given, sum(communication_ns) AS communication_ns FROM ranks), (
     SELECT count(*) AS missing, array_to_string(min(rank, 8), ', ') || if(missing > 8, ', …', '') AS listed FROM _missing_ranks
 )
-WHERE given > 1 OR communication_ns > 0
+WHERE missing > 0 AND (given > 1 OR communication_ns > 0)

@@ -173,7 +173,7 @@ def test_pinning_on_a_gh200_goes_at_its_own_link():
 
 def test_a_phase_can_be_made_faster_and_whatif_says_what_it_matched(analysed):
     run = analysed("gpt2.sqlite.gz")
-    backward_ns = value(run, "SELECT step_busy_ns FROM phases WHERE name = 'backward'")
+    backward_ns = value(run, "SELECT step_busy_ns FROM phases WHERE path = 'step/backward'")
     found = json.loads(cli("whatif", run.path, "--speedup=backward=2", "--format=json").stdout)
     assert found["before_ns"] - found["after_ns"] == pytest.approx(backward_ns / 2, rel=0.03)
     assert found["after_ns"] / found["before_ns"] == pytest.approx(0.72, abs=0.02)

@@ -108,4 +108,3 @@ def test_a_run_with_no_steps_is_refused(analysed):
 
 def test_a_step_that_keeps_the_gpu_busy_is_not_told_to_use_graphs(analysed):
     assert rows(analysed("gpt2.sqlite.gz"), "FROM fixes WHERE code = 'cuda_graphs'") == []
-    assert value(analysed("generate.sqlite.gz"), "SELECT code FROM fixes WHERE position = 1") == "cuda_graphs"

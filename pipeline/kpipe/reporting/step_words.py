@@ -16,14 +16,14 @@ _SOURCES = {
     "kernel": "each with one launch of {name}",
 }
 _SET_ASIDE = {
-    "warm_up": "warm-up step",
-    "compile": "step that compiled",
-    "recompile": "step that compiled again",
-    "autotune": "step that autotuned",
-    "other_work": "step that happens once",
-    "earlier_regime": "step of an earlier regime",
-    "incomplete": "step that was not wholly recorded",
-    "named": "step slowed to record names",
+    "warm_up": "warm-up {steps}",
+    "compile": "{steps} that compiled",
+    "recompile": "{steps} that compiled again",
+    "autotune": "{steps} that autotuned",
+    "other_work": "{steps} cut short or unlike all others",
+    "earlier_regime": "{steps} of an earlier regime",
+    "incomplete": "{steps} not wholly recorded",
+    "named": "{steps} slowed to record names",
 }
 
 
@@ -126,11 +126,7 @@ def set_aside(kinds: Sequence[Row], outside: Row | None = None) -> list[str]:
         if outside and outside[key] >= _NOTABLE_NS
     ]
     for kind in kinds:
-        words = (
-            _SET_ASIDE[kind["kind"]]
-            if kind["steps"] == 1
-            else _SET_ASIDE[kind["kind"]].replace("step", "steps").replace("happens", "happen")
-        )
+        words = _SET_ASIDE[kind["kind"]].format(steps="step" if kind["steps"] == 1 else "steps")
         parts.append(f"{kind['steps']:,} {words} ({units.duration(kind['total_ns'])})")
     return [f"Set aside: {', '.join(parts)}"] if parts else []
 

@@ -23,10 +23,14 @@ captures AS (
     SELECT process, start_ns, contains(name, 'Begin') AS is_capturing FROM _api_calls
     WHERE (contains(name, 'BeginCapture') OR contains(name, 'EndCapture')) AND EXISTS (FROM short_buckets)
 ),
--- Work that was still queued when the trace closed is not lost.
+-- Work that was still queued when the trace closed is not lost. A wait shows that it ran, if the trace goes on afterwards.
 known_until AS (
     SELECT process, max(time_ns) AS until_ns FROM (
-        SELECT process, call_ns AS time_ns, true AS is_work FROM _activities UNION ALL SELECT process, start_ns, false FROM _waits
+        SELECT process, call_ns AS time_ns, true AS is_work FROM _activities
+        UNION ALL
+        SELECT process, start_ns, false
+        FROM _waits JOIN (SELECT process, max(start_ns) AS last_call_ns FROM _api_calls GROUP BY process) USING (process)
+        WHERE end_ns <= last_call_ns
     ) WHERE EXISTS (FROM short_buckets) GROUP BY process HAVING bool_or(is_work)
 )
 SELECT u.process, u.start_ns AS time_ns

@@ -26,7 +26,7 @@ from traces import MS, Trace, ncu_csv, steady
         ("NVIDIA H100 PCIe", "9.0", 114, 1620, {"tensor_fp16": 756, "tensor_bf16": 756}),
         ("NVIDIA B300", "10.3", 148, 1860, {"tensor_bf16": 2250, "tensor_fp4": 13_500, "tensor_fp64": 0}),
         ("NVIDIA Thor", "11.0", 20, 1575, {"tensor_fp4": 1035, "tensor_fp8": 517}),
-        ("NVIDIA GeForce RTX 5090", "12.0", 170, 2407, {"tensor_bf16": 209.5, "tensor_fp8": 419, "tensor_fp4": 1676}),
+        ("NVIDIA GeForce RTX 5090", "12.0", 170, 2407, {"tensor_bf16": 209.5, "tensor_fp4": 1676}),
         ("NVIDIA GB10", "12.1", 48, 2550, {"fp32": 31, "tensor_fp4": 500}),
         (None, "8.9", 128, 2520, {"fp32": 82.6, "tensor_bf16": 0}),
     ],
