@@ -63,6 +63,7 @@ def test_columns_that_are_ambiguous_are_listed_and_can_be_named(header, row, pro
     ("header", "row", "problem"),
     [
         ("time,host,gpu,power", "{s},a,0,100\n{s},b,0,30", "several hosts"),
+        ("time,power", "46148.3334{s:02},100", "a spreadsheet's dates"),
         ("model,time_s,power_w", "a,{s}.5,100\nb,0.25,90", "table of results"),
         ("timestamp,gpu_watts", "04/03/2026 10:00:{s:02},100", "year first"),
         ("#Entity SMACT", "GPU 0 0.5", "no power"),

@@ -25,6 +25,8 @@ _LINES_SEARCHED = 200
 _SECONDS_IN = {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _MOST_WATTS = 3000  # no GPU draws this much
 _LONGEST_LOG_S = 10**8
+_SPREADSHEET_DAYS = (36_526, 73_051)  # its numbers for the years 2000 to 2099
+_HOUR_IN_DAYS = 1 / 24
 
 
 def _is_row(cells: Sequence[str]) -> bool:
@@ -77,9 +79,11 @@ def _elapsed_ns(time: Column, lines: Sequence[int], columns: Sequence[Column], o
             raise KpipeError(f"line {line}: the time is {cell!r}, which is no number")
         values.append(value)
     span = max(values) - min(values)
-    is_fine = span / max(1, len(set(values)) - 1) < 1.5 or (
-        span / len(values) < 10 and any(each % 1 for each in values)
-    )
+    interval = span / max(1, len(set(values)) - 1)
+    if not time.unit("time") and _SPREADSHEET_DAYS[0] <= values[0] < _SPREADSHEET_DAYS[1] and interval < _HOUR_IN_DAYS:
+        problem = "its times may be seconds, or a spreadsheet's dates, which must be saved with the year first"
+        raise roles.unclear(problem, columns, f"time={time.number}:s")
+    is_fine = interval < 1.5 or (span / len(values) < 10 and any(each % 1 for each in values))
     unit = time.unit("time") or ("s" if is_fine else None)
     if unit is None or max(map(abs, values)) * _SECONDS_IN[unit] > _LONGEST_LOG_S:
         raise roles.unclear("the unit of its times is not stated", columns, f"time={time.number}:ms")

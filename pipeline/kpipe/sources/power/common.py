@@ -35,7 +35,7 @@ def check_has_power(signals: Iterable[str]) -> None:
 def check_one_host(columns: Mapping[str, Sequence[str]]) -> None:
     """Refuse a log in which a column names several machines. Their GPUs would be averaged as one."""
     for heading, cells in columns.items():
-        if _HOST.fullmatch(heading) and len(set(cells)) > 1:
+        if _HOST.fullmatch(heading) and len(set(cells) - {""}) > 1:
             raise KpipeError(
                 f"it mixes several hosts (see its column {heading}). "
                 "Keep a log for each host, or log with `uuid` in --query-gpu."
