@@ -23,7 +23,7 @@ def train(program, *kernels, duration=100 * US, update_grid=1000):
     program.run("adam", grid=update_grid)
 
 
-@pytest.mark.parametrize("seed", [*range(20, 40), 1068])
+@pytest.mark.parametrize("seed", [*range(20, 40), 1068, 1148, 2141])
 def test_a_generated_program_gets_its_steps_or_none(seed):
     program = Generated(seed)
     assert verdict(program, analyze(program.write())) == ("none" if program.kind == "one pass" else "right"), str(

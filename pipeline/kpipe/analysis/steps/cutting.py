@@ -17,6 +17,7 @@ from kpipe.core.arrays import Array, groups
 _LEAST_OF_ALL = 0.4  # of the work must lie in steps
 _OF_ITS_OWN = 0.1  # of a step's work. Less than that between two steps, such as logging, stays with them
 _MORE_THAN_SET_UP = 0.25  # of all work
+_MOSTLY_ALIKE = 0.8  # of a marker's intervals
 _DEEPEST = 2  # loops between the steps of loops
 
 
@@ -38,12 +39,20 @@ class Cut:
     repeats: list[Repeat] = field(default_factory=list)
 
 
+def _by_results_if_unlike(found: Repeat, sequence: Sequence, work: Array) -> Repeat:
+    """A marker bounds only steps of one size. Where sizes vary and each step ends with a result, the results do."""
+    if not found.is_by_marker or found.evidence != "result" or found.is_typical.mean() > _MOSTLY_ALIKE:
+        return found
+    results = evidence.from_exchanges(sequence, work)
+    return results if results and abs(len(results.sizes) - len(found.sizes)) <= 1 else found
+
+
 def _without_marks(sequence: Sequence, ranges: list[Repeat], work: Array, is_all: bool) -> Repeat | None:
     found, hook = choice.choose(repeats.from_markers(sequence, work), ranges, sequence, work[-1], is_all), None
     if is_all:
         hook = evidence.from_hook(sequence, work)
     if found and not (hook and found.source == "pattern" and hook.size > MORE_OFTEN * found.size):
-        return found
+        return _by_results_if_unlike(found, sequence, work)
     return hook or evidence.from_exchanges(sequence, work)
 
 

@@ -52,11 +52,12 @@ def sign_of(repeat: Repeat, sequence: Sequence) -> str | None:
 
 
 def _is_parted_by_passes(repeat: Repeat, sequence: Sequence) -> bool:
-    """Say whether a model's head and new input come between its runs, as with a cell that runs once for each token."""
+    """Say whether a model's head and input or a result come between its runs, as with a recurrent cell."""
     is_between = np.repeat(~repeat.is_typical, repeat.sizes)
     symbol, is_product = sequence.symbol[_inside(repeat)], sequence.is_product[_inside(repeat)]
     has_head = not np.isin(symbol[is_between & is_product], symbol[~is_between]).all()
-    return has_head and sequence.is_upload[_inside(repeat)][is_between].sum() >= FEWEST_REPEATS
+    exchanges = (each[_inside(repeat)][is_between].sum() for each in (sequence.is_upload, sequence.is_download))
+    return has_head and max(exchanges) >= FEWEST_REPEATS
 
 
 def reason_for(repeat: Repeat, sequence: Sequence, has_layers: bool, is_all: bool) -> str | None:
