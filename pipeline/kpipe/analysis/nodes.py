@@ -4,6 +4,8 @@ from pathlib import Path
 
 from kpipe.analysis.attribution import inferred_phases, joining, labels, lending, nvtx, sites, totals
 from kpipe.analysis.energy import by_gpu
+from kpipe.analysis.host import accounts as host_accounts
+from kpipe.analysis.host import driving, recompiles
 from kpipe.analysis.merge import inputs, kernels, parts, power_clock
 from kpipe.analysis.prediction import ranking
 from kpipe.analysis.roofline import ceilings, formula_work, profiles, work
@@ -40,7 +42,10 @@ PYTHON_NODES = [
     accounts.account_for_steps,
     inferred_phases.infer_phases,
     measured.accept_measurements,
+    driving.follow_host,
     plain_step.simulate_steps,
+    host_accounts.account_for_host,
+    recompiles.collect_recompiles,
     ranking.rank_fixes,
 ]
 

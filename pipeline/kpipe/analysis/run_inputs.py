@@ -29,6 +29,7 @@ _RECORDINGS = (
     "benchmarks*.jsonl",
     "replay-*.jsonl",
     "program-*.jsonl",
+    "samples-*.jsonl",
     "*.pt.trace.json",
 )
 # What is made from each kind of file.

@@ -10,7 +10,7 @@ from typing import Any
 
 from kpipe.capturing.process import python_hook
 from kpipe.instrument import in_pytorch
-from kpipe.instrument.in_pytorch.plan import Plan
+from kpipe.instrument.in_pytorch.plan import SAMPLING_FLAG, Plan
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
@@ -32,8 +32,15 @@ def install(plan: Plan, folder: Path, environment: dict[str, str]) -> dict[str, 
     """Put the hook into an empty folder, and return the environment in which a PyTorch program follows the plan."""
     package = Path(in_pytorch.__file__).parent
     shutil.copytree(package, folder / "_kpipe_in_pytorch", ignore=shutil.ignore_patterns("__pycache__"))
+    if plan.samples:
+        (folder / SAMPLING_FLAG).touch()
     hook = Path(python_hook.__file__).with_name("pytorch_hook.py")
     return python_hook.environment_with(hook, folder, environment) | {"KPIPE_IN_PYTORCH": plan.to_json()}
+
+
+def stop_sampling(folder: Path) -> None:
+    """Have the processes that loaded the hook in this folder stop sampling their stacks."""
+    (folder / SAMPLING_FLAG).unlink(missing_ok=True)
 
 
 def startup_files(folder: Path, sites: Sequence[str]) -> dict[str, str]:

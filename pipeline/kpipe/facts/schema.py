@@ -11,7 +11,7 @@ import pyarrow as pa
 
 # Raise this when a source's output changes. Inputs that are still there are then read again. For the others,
 # upgrade.py says how the older facts differ.
-VERSION = 6
+VERSION = 7
 
 # The calls that always make the host wait for the GPU, apart from blocking copies. Freeing memory is among them.
 SYNCHRONISING_CALLS = "Synchronize|Free(Host|Array|MipmappedArray)?(_v2)?$|HostUnregister|DeviceReset"
@@ -33,6 +33,23 @@ class Mark(StrEnum):
     RESUMED = "kpipe::mark resumed"  # and stops that
     NAMED = "kpipe::mark named"  # modules and lines are recorded from here
     UNNAMED = "kpipe::mark unnamed"  # to here
+
+
+class Cause(StrEnum):
+    """What a thread can be doing, other than the program's own work."""
+
+    COMPILING = "compiling"
+    GARBAGE_COLLECTION = "garbage_collection"
+    ALLOCATING = "allocating"
+    LOGGING = "logging"
+    SAVING = "saving"
+    LOADING = "loading"  # making a batch
+    OPTIMIZER = "optimizer"
+    BACKWARD = "backward"
+    WAITING_FOR_LOADER = "waiting_for_loader"
+    WAITING_FOR_GPU = "waiting_for_gpu"
+    WAITING = "waiting"  # for another process or thread
+    PROFILER = "profiler"
 
 
 @dataclass(frozen=True)
@@ -172,6 +189,29 @@ TABLES = {
             _OPERATOR_CALL,
             *_SITE,
             Field("blocks", _I64, "Where the arguments are a guess: how many blocks their kernels must have."),
+        ],
+    ),
+    "host_slices": FactTable(
+        "One row per stretch in which a thread stays at one place, by a framework's trace or by samples of its stack.",
+        [
+            _PROCESS,
+            Field("tid", _I32, "The thread, or NULL for a worker of the process's loader."),
+            _START,
+            _END,
+            Field("operator", _TEXT, "The innermost operator."),
+            Field("function", _TEXT, "The Python function at location, or else at model_location."),
+            Field("location", _TEXT, "The place in the user's code."),
+            Field("model_location", _TEXT, "The innermost place in another package, if that lies deeper."),
+            Field("callers", _TEXT, "The places in the user's code that led to location, outermost first."),
+            Field("cause", _TEXT, "What it is doing, if that has a name, as in the table `host_time`."),
+        ],
+    ),
+    "recompiles": FactTable(
+        "One row per reason for which a function was compiled again.",
+        [
+            Field("function", _TEXT, "Its name."),
+            Field("location", _TEXT, "Where it begins."),
+            Field("reason", _TEXT, "The guard that failed."),
         ],
     ),
     "marks": FactTable(

@@ -70,6 +70,7 @@ def fixes(run: str) -> Result:
         "classes": _records(run, "FROM step_classes ORDER BY class_id"),
         "fixes": _records(run, _FIXES),
         "together": _records(run, "FROM fixes_together"),
+        "plan": _records(run, "FROM plan"),
         "findings": _records(run, "SELECT severity, code, gpu, message, remedy FROM findings"),
     }
 

@@ -29,13 +29,29 @@ def _outcome(fix: Row) -> str:
     return f"saves {saved}, and leaves {units.duration(fix['after_ns'])}. Then {LIMITS[fix['next_limit']]} the limit."
 
 
+def _placed(connection: Connection, table: str) -> list[Row]:
+    query = f"""
+        SELECT f.*, coalesce(nullif(concat_ws(', from ', model_location, location), ''), path) AS place
+        FROM {table} f LEFT JOIN phases USING (phase_id) ORDER BY 1
+    """
+    return database.rows(connection, query)
+
+
 def fixes(connection: Connection) -> list[Row]:
     """Return the rows of `fixes`, each with the `place` at which to make it and a sentence on its `outcome`."""
-    query = """
-        SELECT f.*, coalesce(nullif(concat_ws(', from ', model_location, location), ''), path) AS place
-        FROM fixes f LEFT JOIN phases USING (phase_id) ORDER BY 1
-    """
-    return [{**fix, "outcome": f"It {_outcome(fix)}"} for fix in database.rows(connection, query)]
+    return [{**fix, "outcome": f"It {_outcome(fix)}"} for fix in _placed(connection, "fixes")]
+
+
+def plan(connection: Connection) -> list[Row]:
+    """Return the rows of `plan` likewise. A run of a release that made no plan has its best fix instead."""
+    alone, rows = fixes(connection), list[Row]()
+    for row in _placed(connection, "plan"):
+        then = f"{units.duration(row['after_ns'])} ({interval(row['after_low_ns'], row['after_high_ns'])})"
+        then += f" and {units.joules(row['after_j'])}" if row["after_j"] else ""
+        rows.append({**row, "outcome": f"With it the step takes {then}. Then {LIMITS[row['next_limit']]} the limit."})
+    if alone and (not rows or (rows[0]["code"], rows[0]["title"]) == (alone[0]["code"], alone[0]["title"])):
+        rows[:1] = alone[:1]
+    return rows
 
 
 def together(connection: Connection) -> list[str]:

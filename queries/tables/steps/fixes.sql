@@ -2,8 +2,8 @@
 --
 -- Is empty without _fixes.
 CREATE TABLE fixes (
-    position INTEGER,     -- Its rank, from 1.
-    code VARCHAR,         -- cuda_graphs, remove_sync, host_work, pin_memory, tensor_cores, mixed_precision, channels_last, fuse, kernel or overlap_communication.
+    position INTEGER,     -- Its rank, from 1. One that names neither a cause nor a place comes after those that do.
+    code VARCHAR,         -- cuda_graphs, remove_sync, host_work (a row for each place), attention_backend, recompiles, cudnn_benchmark, fused_optimizer, pin_memory, tensor_cores, mixed_precision, channels_last, fuse, kernel or overlap_communication.
     title VARCHAR,        -- The change in a few words.
     remedy VARCHAR,       -- How to make it.
     location VARCHAR,     -- The place in the user's own code, where that is known.
@@ -19,7 +19,8 @@ CREATE TABLE fixes (
     next_limit VARCHAR,   -- What then takes most of the step: kernel, transfer, launch, host or loader.
     model_location VARCHAR, -- As in `launches`.
     saved_low_j DOUBLE,   -- Low end of the interval of saved_j.
-    saved_high_j DOUBLE   -- High end.
+    saved_high_j DOUBLE,  -- High end.
+    main_after_ns DOUBLE  -- As after_ns, for a step of the main class without its share of the others.
 );
 
-SELECT *, row_number() OVER (ORDER BY saved_ns DESC, code) AS position FROM _fixes ORDER BY position;
+FROM _fixes ORDER BY position;

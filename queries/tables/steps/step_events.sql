@@ -31,7 +31,12 @@ CREATE TABLE step_events (
     class_id BIGINT,      -- The class that these steps stand for. The first of them only fills the queues, and may be of another.
     inferred_phase_id BIGINT, -- As in `launches`; for the host's work, that of the activity which follows.
     blocks BIGINT,        -- The size of the kernel's grid.
-    steady_shape BOOLEAN  -- Whether nine in ten steps of the class launch that kernel with that grid.
+    steady_shape BOOLEAN, -- Whether nine in ten steps of the class launch that kernel with that grid.
+    host_cause VARCHAR,   -- For the host's work or a wait for input: as `cause` in `host_time`.
+    host_operator VARCHAR, -- Likewise the operator.
+    host_function VARCHAR, -- Likewise the function.
+    host_location VARCHAR, -- Likewise the line.
+    host_model_location VARCHAR -- Likewise the line in a package.
 );
 
 WITH probed AS (
@@ -43,7 +48,8 @@ steady_shapes AS (
     SELECT class_id, kernel_id, grid_x, grid_y, grid_z FROM _every_event JOIN probed USING (step_id)
     GROUP BY class_id, kernel_id, grid_x, grid_y, grid_z, steps HAVING count(DISTINCT step_id) >= 0.9 * steps
 )
-SELECT s.* EXCLUDE (process, activity_id),
+SELECT s.* EXCLUDE (process, activity_id, place), p.cause AS host_cause, p.operator AS host_operator, p.function AS host_function,
+    p.location AS host_location, p.model_location AS host_model_location,
     try_cast(grid_x::DOUBLE * grid_y * grid_z AS BIGINT) AS blocks,
     if(kernel_id IS NULL, NULL, hash(class_id, kernel_id, grid_x, grid_y, grid_z) IN (SELECT hash(*COLUMNS(*)) FROM steady_shapes))
         AS steady_shape,
@@ -52,4 +58,6 @@ SELECT s.* EXCLUDE (process, activity_id),
     first_value(e.inferred_phase_id IGNORE NULLS) OVER (
         PARTITION BY class_id ORDER BY position ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING
     ) AS inferred_phase_id
-FROM _step_events s LEFT JOIN _sampled_events e USING (activity_id) ORDER BY rank, gpu, class_id, position;
+FROM _step_events s LEFT JOIN _sampled_events e USING (activity_id)
+    LEFT JOIN _host_places p ON (p.process, p.place) = (s.process, s.place)
+ORDER BY rank, gpu, class_id, position;

@@ -14,13 +14,16 @@ CREATE TABLE idle (
     after_sync BOOLEAN, -- Whether the host was late because it had waited for the GPU to drain.
     phase_id BIGINT,    -- That activity's innermost phase.
     kernel_id BIGINT,   -- That activity's kernel, if it is a launch.
-    step_id BIGINT      -- That activity's step.
+    step_id BIGINT,     -- That activity's step.
+    cause VARCHAR,      -- queued if most of it is; else as in `host_time` for most of the gap; else waiting_for_gpu for a short one after a synchronisation; else host.
+    host_operator VARCHAR, -- The operator in which the host spent most of it, where that is known.
+    host_location VARCHAR -- Likewise the line in the user's own code.
 );
 
 WITH gaps AS (
     SELECT gpu, process, e.start_ns - gap_ns AS start_ns, e.start_ns AS end_ns, gap_ns AS duration_ns, call_ns,
         CASE WHEN call_end_ns IS NOT NULL THEN least(gap_ns, greatest(0, call_end_ns - e.start_ns + gap_ns)) END AS host_ns,
-        phase_id, kernel_id, step_id
+        phase_id, kernel_id, step_id, activity_id
     FROM _events e JOIN (SELECT gpu, start_ns AS first_ns FROM _spans) USING (gpu)
     WHERE gap_ns > 0 AND e.start_ns > first_ns AND activity_id NOT IN (SELECT activity_id FROM _unrecorded_gaps)
 ),
@@ -30,5 +33,9 @@ synced AS (
     WHERE w.end_ns >= g.start_ns
 )
 SELECT gpu, rank_of(process) AS rank, start_ns, end_ns, duration_ns, host_ns, duration_ns - host_ns AS queued_ns,
-    (gpu, start_ns) IN (SELECT (gpu, start_ns) FROM synced) AS after_sync, phase_id, kernel_id, step_id
-FROM gaps;
+    after_sync, phase_id, kernel_id, step_id,
+    CASE WHEN 2 * host_ns < duration_ns THEN 'queued' WHEN place IS NOT NULL THEN coalesce(p.cause, 'host')
+        WHEN after_sync AND duration_ns < 1e6 THEN 'waiting_for_gpu' WHEN host_ns IS NOT NULL THEN 'host' END AS cause,
+    operator AS host_operator, location AS host_location
+FROM (SELECT *, (gpu, start_ns) IN (SELECT (gpu, start_ns) FROM synced) AS after_sync FROM gaps)
+    LEFT JOIN _gap_places USING (activity_id) LEFT JOIN _host_places p USING (process, place);

@@ -1,7 +1,6 @@
 """Closes the loop: finds which of run A's fixes run B has made, and what had been predicted for them."""
 
 from kpipe.analysis.compare.result import PredictedRow
-from kpipe.analysis.prediction.known_fixes import FIXES
 from kpipe.analysis.prediction.mix import Mix
 from kpipe.analysis.prediction.result import Outcome
 from kpipe.core import database
@@ -26,8 +25,8 @@ def predicted(in_a: database.Connection, in_b: database.Connection) -> list[Pred
     made = [fix["code"] for fix in fixes if _is_made(fix, after)]
     won_ns = fixes[0]["saved_ns"] + fixes[0]["after_ns"] - after.before_ns
     if len(made) > 1:
-        before = Mix(in_a)
-        found = before.predict([before.proposals(code) for code in FIXES if code in made])
+        before, made = Mix(in_a), list(dict.fromkeys(made))
+        found = before.predict(before.proposals(*made))
         fixes = [vars(Outcome.of(found)) | {"code": ", ".join(made)}]
     elif made:
         fixes = [fix for fix in fixes if fix["code"] in made]

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kpipe.analysis.prediction.timeline import Case, Change, Timeline, Traced
+from kpipe.analysis.prediction.timeline import STALL_NS, Case, Change, Timeline, Traced
 from kpipe.analysis.simulation.events import DROPPED, GRAPH_LAUNCH_NS, GRAPH_NODE_NS, LAUNCH_LAG_NS
 from kpipe.core.arrays import NONE, Array
 
 # Up to this long, the host's work between two calls is taken as the framework's dispatch, and beyond it as the user's.
-DISPATCH_NS = (150_000, 400_000, 1_000_000)
+DISPATCH_NS = (150_000, 400_000, STALL_NS)
 # From one kernel to the next. Tracing also lengthens a kernel by a fraction of a µs.
 _SLACK_IN_GRAPH_NS = (700, 0, -400)
 
@@ -38,7 +38,8 @@ def use_graphs(timeline: Timeline, case: Case, events: Array | bool = True) -> N
     np.minimum(graph.lag_ns, most_ns, out=graph.lag_ns, where=(graph.is_on_gpu & is_captured)[graph.later])
 
 
-def _stop_waiting(timeline: Timeline, events: Array) -> None:
+def stop_waiting(timeline: Timeline, events: Array) -> None:
+    """Take the waits among some events out."""
     graph, waits = timeline.graph, events & timeline.traced.where("kind", "wait")
     graph.lag_ns[waits[graph.later] & graph.is_on_gpu[graph.earlier]] = DROPPED
     graph.own_ns[waits] = 0
@@ -46,7 +47,7 @@ def _stop_waiting(timeline: Timeline, events: Array) -> None:
 
 def remove_synchronisations(timeline: Timeline, case: Case) -> None:
     """Let the host run on where it waited for the GPU. A copy from pageable memory still blocks it."""
-    _stop_waiting(timeline, ~timeline.traced.is_upload)
+    stop_waiting(timeline, ~timeline.traced.is_upload)
 
 
 def pinned(bytes_per_s: tuple[float, float, float]) -> Change:
@@ -58,7 +59,7 @@ def pinned(bytes_per_s: tuple[float, float, float]) -> Change:
         np.minimum(graph.own_ns, 1e9 * traced["bytes"] / bytes_per_s[case], out=graph.own_ns, where=copies)
         np.minimum(graph.lag_ns, LAUNCH_LAG_NS, out=graph.lag_ns, where=copies[graph.later])
         last_activity = np.maximum.accumulate(np.arange(len(copies)) * graph.is_on_gpu)
-        _stop_waiting(timeline, traced.is_upload | copies[last_activity])  # PyTorch synchronises after the copy
+        stop_waiting(timeline, traced.is_upload | copies[last_activity])  # PyTorch synchronises after the copy
 
     return change
 
@@ -103,13 +104,23 @@ def drop_kernels(timeline: Timeline, kernels: Array, with_dispatch: bool = True)
 def scale_dispatch(timeline: Timeline, factor: float) -> None:
     """Multiply the time that the host takes to dispatch and launch operators."""
     traced, own_ns = timeline.traced, timeline.graph.own_ns
-    is_dispatch = traced.where("kind", "host") & (own_ns < DISPATCH_NS[Case.LIKELY])
+    is_dispatch = traced.where("kind", "host") & (own_ns < DISPATCH_NS[Case.LIKELY]) & ~traced.is_stall
     own_ns[is_dispatch | traced.where("kind", "launch")] *= factor
 
 
 def speed_up_host(timeline: Timeline, events: Array, factor: float) -> None:
     """Make the host's own work among some events faster, and a loader that it waits for in them."""
     traced, graph = timeline.traced, timeline.graph
-    graph.own_ns[events & traced.where("kind", "host")] /= factor
+    graph.own_ns[events & traced.where("kind", "host", "loader")] /= factor
     waits = events & traced.where("kind", "loader")
     graph.not_before_ns[waits] = graph.origin_ns + (graph.not_before_ns[waits] - graph.origin_ns) / factor
+
+
+def doubt_the_loader(timeline: Timeline) -> None:
+    """Take the gaps that were only guessed to be waits for a loader as the host's own work instead."""
+    traced, graph = timeline.traced, timeline.graph
+    guessed = traced.where("kind", "loader") & traced.where("host_cause", None)
+    graph.own_ns[guessed], graph.not_before_ns[guessed] = (
+        (traced["end_ns"] - traced["start_ns"])[guessed],
+        graph.origin_ns,
+    )

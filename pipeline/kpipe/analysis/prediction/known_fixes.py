@@ -5,14 +5,19 @@ from typing import Protocol
 
 from kpipe.analysis.prediction.fixes import (
     Proposal,
+    attention_backend,
     channels_last,
     cuda_graphs,
+    cudnn_benchmark,
     fuse,
+    fused_optimizer,
     host_work,
     kernel,
+    loader,
     mixed_precision,
     overlap_communication,
     pin_memory,
+    recompiles,
     remove_sync,
     tensor_cores,
 )
@@ -26,14 +31,18 @@ class KnownFix(Protocol):
     @property
     def NEEDS(self) -> Sequence[Need]: ...
 
-    def propose(self, step: Step) -> Proposal | None: ...
+    def propose(self, step: Step) -> Proposal | list[Proposal] | None: ...
 
 
 # By code. Changes are made in this order, so the work that a graph cannot hold is gone before graphs are formed.
 FIXES: dict[str, KnownFix] = {
+    "attention_backend": attention_backend,
+    "recompiles": recompiles,
+    "cudnn_benchmark": cudnn_benchmark,
     "pin_memory": pin_memory,
     "remove_sync": remove_sync,
     "host_work": host_work,
+    "fused_optimizer": fused_optimizer,
     "mixed_precision": mixed_precision,
     "tensor_cores": tensor_cores,
     "channels_last": channels_last,
@@ -46,6 +55,8 @@ READS = [
     *TABLES,
     *remove_sync.TABLES,
     *kernel.TABLES,
+    *loader.TABLES,
+    *recompiles.TABLES,
     *channels_last.TABLES,
     *overlap_communication.TABLES,
 ]  # the public tables that a step and its fixes read
@@ -56,6 +67,7 @@ def unmet_need(code: str, step: Step) -> Need | None:
     return next((need for need in FIXES[code].NEEDS if not need.holds(step)), None)
 
 
-def propose(code: str, step: Step) -> Proposal | None:
+def propose(code: str, step: Step) -> list[Proposal]:
     """Return what a fix proposes for a step, if it is possible there and has something to change."""
-    return None if unmet_need(code, step) else FIXES[code].propose(step)
+    found = None if unmet_need(code, step) else FIXES[code].propose(step)
+    return [found] if isinstance(found, Proposal) else found or []

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from kpipe.analysis.prediction.fixes import Proposal
-from kpipe.analysis.prediction.known_fixes import propose
+from kpipe.analysis.prediction.known_fixes import FIXES, propose
 from kpipe.analysis.prediction.result import Prediction
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Change
@@ -39,13 +39,21 @@ class Mix:
         """The time that predictions start from."""
         return float(self.main.before_ns + sum(row["weight"] * row["ns"] for row in self._others))
 
-    def proposals(self, code: str) -> Proposals:
-        """Return what a fix proposes."""
-        return {step: proposal for step in self.weights if (proposal := propose(code, step))}
+    def proposals(self, *codes: str) -> list[Proposals]:
+        """Return what some fixes propose, in the order in which to simulate them. A fix may have several parts."""
+        parts: dict[tuple[str, str], Proposals] = {}
+        for code in (code for code in FIXES if code in codes):
+            for step in self.weights:
+                for proposal in propose(code, step):
+                    parts.setdefault((code, proposal.part), {})[step] = proposal
+        return list(parts.values())
 
-    def savings_ns(self, proposals: Proposals) -> dict[Step, float]:
-        """Return what a fix is likely to save in each class. That takes a third of a prediction's time."""
-        return {step: self.weights[step] * step.likely_saving_ns(each.change) for step, each in proposals.items()}
+    def savings_ns(self, fixes: Sequence[Proposals]) -> dict[Step, float]:
+        """Return what some fixes are likely to save in each class. That takes a third of a prediction's time."""
+        return {
+            step: weight * step.likely_saving_ns(*(fix[step].change for fix in fixes if step in fix))
+            for step, weight in self.weights.items()
+        }
 
     def predict(self, fixes: Sequence[Proposals], then: Sequence[Change] = ()) -> Prediction:
         """Predict after these fixes, and `then` those changes in every class. The classes' errors go together."""
@@ -75,6 +83,7 @@ class Mix:
             after_j=total_j(lambda each: each.after_j),
             after_low_j=total_j(lambda each: each.after_low_j),
             after_high_j=total_j(lambda each: each.after_high_j),
+            main_after_ns=found[self.main].after_ns,
             limit=found[heaviest].limit,
             notes=notes,
         )

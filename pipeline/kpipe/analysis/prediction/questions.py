@@ -29,7 +29,7 @@ def _fixes(mix: Mix, codes: Sequence[str]) -> list[Proposals]:
         need = unmet_need(useless[0], mix.main)
         cause = f"it needs {need.words}" if need else "the step has nothing that it would change"
         raise KpipeError(f"--fix {useless[0]} does not apply: {cause}")
-    return list(found.values())
+    return [part for parts in found.values() for part in parts]
 
 
 def _why_no_model(run: Run, step: Step) -> KpipeError:

@@ -18,6 +18,7 @@ class Prediction:
     after_low_j: float | None = None
     after_high_j: float | None = None
     matched: dict[str, str] = field(default_factory=dict)  # what each name of --speedup and --host-speedup stood for
+    main_after_ns: float | None = None  # a step of the main class by itself, without its share of the others
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Outcome:
     saved_high_j: float | None
     after_ns: float
     next_limit: str
+    main_after_ns: float | None
 
     @staticmethod
     def of(found: Prediction) -> "Outcome":
@@ -49,4 +51,5 @@ class Outcome:
             saved_high_j=saved_j(found.after_low_j),
             after_ns=found.after_ns,
             next_limit=found.limit,
+            main_after_ns=found.main_after_ns,
         )

@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from kpipe.analysis.attribution.classifier import classify
+from kpipe.analysis.prediction.changes import doubt_the_loader
 from kpipe.analysis.prediction.result import Prediction
 from kpipe.analysis.prediction.timeline import Case, Change, Timeline, Traced
 from kpipe.analysis.simulation.events import Graph
@@ -93,7 +94,7 @@ class Step:
     """The step of one class, by default the main one. Ranks go at the pace of the slowest, whose joules count."""
 
     def __init__(self, connection: Connection, class_name: str | None = None) -> None:
-        self.connection = connection
+        self.connection, self.name = connection, f"step of the class {class_name}" if class_name else "step"
         gpus = database.rows(connection, _GPUS_IN_CLASS, class_name) if class_name else database.rows(connection, _GPUS)
         by_gpu = {gpu["gpu"]: gpu for gpu in gpus}
         # A kernel's operator or the user may have decided its category.
@@ -130,6 +131,8 @@ class Step:
     def _changed(self, changes: Sequence[Change], case: Case) -> list[Timeline]:
         changed = [timeline.copy() for timeline in self.timelines]
         for timeline in changed:
+            if case is Case.BEST:
+                doubt_the_loader(timeline)
             for change in changes:
                 change(timeline, case)
         return changed
@@ -170,9 +173,9 @@ class Step:
         scale = min(1, self.slowest.gpu["before_ns"] / self.slowest.step_ns)
         return float(scale * (self.slowest.step_ns - max(each.step_ns for each in changed)))
 
-    def likely_saving_ns(self, change: Change) -> float:
-        """Return what a change is likely to save."""
-        return self._saved_ns(self._changed([change], Case.LIKELY))
+    def likely_saving_ns(self, *changes: Change) -> float:
+        """Return what some changes are likely to save together."""
+        return self._saved_ns(self._changed(changes, Case.LIKELY)) if changes else 0
 
     def predict(self, changes: Sequence[Change]) -> Prediction:
         """Simulate the step with the changes. What that does not explain of the step today stays as it is."""
@@ -196,6 +199,7 @@ class Step:
         return Prediction(
             before_ns=before_ns,
             after_ns=after_ns,
+            main_after_ns=after_ns,
             after_low_ns=max(after_ns / 4, floor_ns, low_ns),
             after_high_ns=after_ns + math.hypot(saved_ns - min(savings), error_ns),
             before_j=self.slowest.gpu["before_j"],

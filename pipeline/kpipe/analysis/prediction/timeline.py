@@ -15,6 +15,8 @@ from kpipe.analysis.simulation.events import KINDS_ON_PATH, Graph, Simulation
 from kpipe.core.arrays import NONE, Array, factorize, groups, is_one_of
 from kpipe.core.database import Row
 
+STALL_NS = 1_000_000
+
 
 class Case(IntEnum):
     """How well a change works out. A constant that is uncertain is a tuple with a value for each."""
@@ -59,6 +61,24 @@ class Traced:
         """Return the kernels that have one of the traits in kernel_rules.toml."""
         return self.kernels(lambda each: trait in each.traits)
 
+    def before(self, kernels: Array) -> Array:
+        """Return the host's work and calls for which the next kernel is one of these."""
+        positions = np.where(self.is_kernel, np.arange(len(kernels)), len(kernels))
+        following = np.minimum.accumulate(positions[::-1])[::-1]
+        return np.asarray(np.append(kernels, False)[following] & self.where("kind", "host", "launch"))
+
+    def in_operator(self, pattern: str) -> Array:
+        """Return the host's work in the operators whose names hold this text."""
+        names = self.rows["host_operator"].unique().drop_null().to_pylist()
+        return self.where("host_operator", *(name for name in names if pattern in name))
+
+    @cached_property
+    def is_stall(self) -> Array:
+        """The host's work in gaps between two calls that are too long for any operator's dispatch."""
+        is_host = self.where("kind", "host")
+        gap = np.cumsum(~self.where("kind", "host", "loader"))
+        return np.asarray(is_host & (np.bincount(gap, self["own_ns"] * is_host)[gap] > STALL_NS))
+
     def time_ns(self, events: Array) -> float:
         """Return the sum of some events' traced durations."""
         return float(self["own_ns"][events].sum())
@@ -81,6 +101,11 @@ class Timeline:
     same_work: Array  # the kernels that got faster without doing less
     made: set[str] = field(default_factory=set)  # the codes of those fixes made so far that others must allow for
     floor_ns: float = 0  # what the step takes at least, where a change has hidden work that must still be done
+    floor_kind: str = "kernel"  # what that work is
+
+    def hold_at(self, floor_ns: float, kind: str) -> None:
+        """Note that the step cannot get shorter than this."""
+        self.floor_ns, self.floor_kind = max((self.floor_ns, self.floor_kind), (floor_ns, kind))
 
     def copy(self) -> "Timeline":
         """Return a copy to make changes in."""
@@ -102,6 +127,8 @@ class Timeline:
     def path_ns(self) -> Counter[str]:
         """Return the critical path's time by kind."""
         path, parts = self.simulation.critical_path, Counter[str]()
+        if self.floor_ns > self.simulation.step_ns:
+            return Counter({self.floor_kind: round(self.floor_ns)})
         for kind, (own_kind, delay_kind) in KINDS_ON_PATH.items():
             chosen = self.traced.where("kind", kind)[path.events]
             parts[kind if kind == "loader" else own_kind] += int(path.own_ns[chosen].round().sum())

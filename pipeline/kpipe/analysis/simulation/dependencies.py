@@ -12,10 +12,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+import numpy as np
+
+from kpipe.analysis.host.driving import BY_NEXT_LAUNCH
+from kpipe.analysis.host.track import Place, Track
 from kpipe.analysis.merge.processes import RunProcess
 from kpipe.analysis.simulation.events import GRAPH_LAUNCH_NS, GRAPH_NODE_NS, Event
 from kpipe.analysis.simulation.gpu_edges import Streams
 from kpipe.analysis.simulation.sample import Activity, Sample, Synchronisation
+from kpipe.core.arrays import NONE
+from kpipe.facts.schema import Cause
 
 # Tracing adds to each launch a time that goes with the host's speed, and the traced calls show that speed.
 # docs/steps.md has the measurements.
@@ -26,6 +32,7 @@ _FAR_BEHIND_NS = 500_000  # a slow launch call was waiting for the queue, if its
 _SLOW_CALL = 3  # times the median
 _SIDE_THREAD_SHARE = 0.05  # of the calls
 _LOADER_WAIT_NS, _CALLS_TO_UPLOAD = 2_000_000, 3
+_WORTH_DIVIDING_NS, _MOST_PLACES = 1_000_000, 8  # of a gap
 _HIDDEN_WAIT_SHARE = 0.3  # of a step
 
 
@@ -47,19 +54,29 @@ def _is_throttled(sample: Sample, calls: Sequence[list[Activity]]) -> bool:
     return min(leads) > sample.steps.step_ns / 2 and keeps_pace and in_calls_ns < host_ns / 2
 
 
+def _usual_call_ns(sample: Sample) -> float:
+    return statistics.median(
+        [each.call_end_ns - each.call_ns for each in sample.activities if not each.in_graph] or [0]
+    )
+
+
+def cost_of_tracing_ns(sample: Sample) -> float:
+    """Return the host's time that tracing adds to each launch."""
+    lowest, highest = _TRACING_LIMITS_NS
+    return min(max(_TRACING_OVER_CALL * _usual_call_ns(sample), lowest), highest)
+
+
 class _Builder:
-    def __init__(self, sample: Sample, process: RunProcess, phases: HostPhases) -> None:
+    def __init__(self, sample: Sample, process: RunProcess, phases: HostPhases, track: Track | None) -> None:
         self.events: list[Event] = []
+        self._track = track
         self._sample, self._phases, self._has_loader = sample, phases, process.has_loader
         by_call = groupby(sample.activities, lambda activity: (activity.call_ns, activity.correlation_id))
         self._calls = [list(activities) for _, activities in by_call]
         self._streams = Streams(self.events, sample.activities)
         self._is_throttled = _is_throttled(sample, self._calls)
 
-        durations = [call[0].call_end_ns - call[0].call_ns for call in self._calls if not call[0].in_graph]
-        self._usual_call_ns = statistics.median(durations or [0])
-        lowest, highest = _TRACING_LIMITS_NS
-        self._tracing_ns = min(max(_TRACING_OVER_CALL * self._usual_call_ns, lowest), highest)
+        self._usual_call_ns, self._tracing_ns = _usual_call_ns(sample), cost_of_tracing_ns(sample)
 
         calls_of = Counter(call[0].tid for call in self._calls)
         self._main_threads = {tid for tid, count in calls_of.items() if count >= _SIDE_THREAD_SHARE * len(self._calls)}
@@ -81,21 +98,48 @@ class _Builder:
         self.events.append(event)
         return event
 
+    def _places_in(self, start_ns: int, end_ns: int) -> list[tuple[int | None, int]]:
+        """Return the places at which the host spent a long stretch, each with its time. The least share None."""
+        if not self._track or end_ns - start_ns < _WORTH_DIVIDING_NS:
+            return []
+        _, index, time_ns = self._track.totals(np.array([start_ns]), np.array([end_ns]))
+        longest = zip(index[:_MOST_PLACES].tolist(), time_ns.tolist(), strict=False)
+        found: list[tuple[int | None, int]] = [(place, int(ns)) for place, ns in longest if place != NONE]
+        return [*found, (None, end_ns - start_ns - sum(ns for _, ns in found))]
+
+    def _described(self, place: int | None) -> Place:
+        return self._track.places[place] if self._track and place is not None else Place()
+
+    def _add_loader_wait(self, start_ns: int, end_ns: int, tid: int, place: int | None) -> None:
+        wait = self._append("loader", start_ns, end_ns, tid, None)
+        wait.own_ns, wait.not_before_ns, wait.place = 0, end_ns, place
+
     def _add_host_work(self, start_ns: int, end_ns: int, tid: int) -> None:
-        """Add the gap between two calls, with an event for each phase in it."""
+        """Add the gap between two calls, with an event for each phase in it, and in a long one for each place."""
         times = self._phases.times_ns
         for until_ns in *times[bisect_right(times, start_ns) : bisect_right(times, end_ns)], end_ns:
-            if until_ns > start_ns:
-                self._append("host", start_ns, until_ns, tid, None)
-                start_ns = until_ns
+            places = self._places_in(start_ns, until_ns) or [(None, until_ns - start_ns)]
+            for place, ns in sorted(
+                places, key=lambda each: self._described(each[0]).cause == Cause.WAITING_FOR_LOADER
+            ):
+                if self._described(place).cause == Cause.WAITING_FOR_LOADER and ns >= _LOADER_WAIT_NS:
+                    self._add_loader_wait(start_ns, start_ns + ns, tid, place)
+                elif ns > 0:
+                    self._append("host", start_ns, start_ns + ns, tid, None).place = place
+                start_ns += max(0, ns)
+
+    def _may_wait_for_loader(self, start_ns: int, end_ns: int) -> bool:
+        """Guess so of a long gap before an upload, where nothing says what the host did in it."""
+        done = len(self._first_activities)
+        if not self._has_loader or end_ns - start_ns < _LOADER_WAIT_NS:
+            return False
+        longest = self._described(next((place for place, _ in self._places_in(start_ns, end_ns)), None))
+        is_unknown = longest.method in (None, BY_NEXT_LAUNCH) and not longest.operator
+        return is_unknown and any(call[0].is_upload for call in self._calls[done : done + _CALLS_TO_UPLOAD])
 
     def _add_gap(self, start_ns: int, end_ns: int, tid: int) -> None:
-        done = len(self._first_activities)
-        upcoming = self._calls[done : done + _CALLS_TO_UPLOAD]
-        is_long = end_ns - start_ns >= _LOADER_WAIT_NS
-        if self._has_loader and is_long and any(call[0].is_upload for call in upcoming):
-            wait = self._append("loader", start_ns, end_ns, tid, None)
-            wait.own_ns, wait.not_before_ns = 0, end_ns
+        if self._may_wait_for_loader(start_ns, end_ns):
+            self._add_loader_wait(start_ns, end_ns, tid, None)
         elif self._is_throttled and end_ns - start_ns > _HIDDEN_WAIT_SHARE * self._sample.steps.step_ns:
             wait = self._append("wait", start_ns, end_ns, tid, None)
             wait.own_ns, wait.guessed = self._usual_call_ns, True
@@ -180,6 +224,6 @@ class _Builder:
         return self.events
 
 
-def build(sample: Sample, process: RunProcess, phases: HostPhases) -> list[Event]:
+def build(sample: Sample, process: RunProcess, phases: HostPhases, track: Track | None) -> list[Event]:
     """Return the events of a sample, each after all that it follows."""
-    return _Builder(sample, process, phases).build()
+    return _Builder(sample, process, phases, track).build()

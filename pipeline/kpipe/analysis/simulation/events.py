@@ -47,6 +47,7 @@ class Event:
     activity_id: int | None = None
     phase_id: int | None = None
     tid: int | None = None
+    place: int | None = None  # in the host's track
 
     def follow(self, event: int, lag_ns: float = 0) -> None:
         """Add an edge from an earlier event."""

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kpipe.analysis.attribution.joining import SLOWED
+from kpipe.analysis.host import driving
 from kpipe.analysis.merge.processes import PROCESSES
 from kpipe.analysis.simulation import dependencies, sample
 from kpipe.analysis.simulation.events import KINDS_ON_PATH, CriticalPath, Event, Graph, Simulation
@@ -48,6 +49,7 @@ class SimulatedStep:
     measured_ns: float | None
     is_coupled: bool  # whether it waits for other ranks, or they for it
     knows_cost_of_tracing: bool
+    tracing_per_launch_ns: float
 
 
 @dataclass
@@ -74,7 +76,9 @@ def _events(context: Context, sampled: sample.Sample) -> list[Event]:
     first_id, stride = context.value(f"SELECT [on_gpu(0, {steps.gpu}), on_gpu(1, 0)]")
     phase_ids = [None if path_id == NONE else first_id + stride * path_id for path_id in path_ids.tolist()]
     phases = dependencies.HostPhases(times_ns.tolist(), phase_ids)
-    return dependencies.build(sampled, context.read(PROCESSES)[steps.process], phases)
+    return dependencies.build(
+        sampled, context.read(PROCESSES)[steps.process], phases, driving.read(context, steps.process)
+    )
 
 
 def _path_parts(rows: pa.Table, path: CriticalPath) -> pa.Table:
@@ -104,7 +108,7 @@ def _cost_of_tracing_is_known(context: Context, steps: sample.SampledSteps) -> b
 
 @node(
     "simulation",
-    reads=[*sample.READS, *host_phases.READS, PROCESSES, MEASURED, SLOWED, "_steps"],
+    reads=[*sample.READS, *host_phases.READS, *driving.READS, PROCESSES, MEASURED, SLOWED, "_steps"],
     makes=[sample.SAMPLES, sample.SAMPLED_EVENTS, STEP_EVENTS, SIMULATED_STEPS, PATH_PARTS],
     in_parts=True,
 )
@@ -127,6 +131,7 @@ def simulate_steps(context: Context) -> None:
                 measured_ns=measured_ns.get(steps.process),
                 is_coupled=any(activity.has_peers for activity in each.activities),
                 knows_cost_of_tracing=_cost_of_tracing_is_known(context, steps),
+                tracing_per_launch_ns=dependencies.cost_of_tracing_ns(each),
             )
         )
         positions = np.arange(len(rows))

@@ -116,7 +116,8 @@ class Trace(Pass):
         report_stem = "" if self.settings.keep_report else folder / f"trace{self._suffix}"
         self._guard = Guard(machine.token, *([machine.nsys.path, report_stem] if machine.nsys else []))
         machine.stack.callback(self._guard.close)
-        hook_plan = plan.Plan(str(folder), self._label, self._actions(), traces_gpu=not machine.nsys)
+        samples = self.settings.names_real_run and not restart
+        hook_plan = plan.Plan(str(folder), self._label, self._actions(), traces_gpu=not machine.nsys, samples=samples)
         environment = pytorch_hooks.install(hook_plan, hook_folder, self._guard.environment)
         environment |= nsys.ENVIRONMENT if machine.nsys else {}
         prefix = self._nsys_command(folder)
@@ -186,6 +187,7 @@ class Trace(Pass):
                 )
                 self._wait_until_enough(closing, hook_folder)
                 traced_s = time.monotonic() - began
+                pytorch_hooks.stop_sampling(hook_folder)
                 self._close_trace(is_sandboxed)
             self._let_go()
         tool, command = ("nsys", self._nsys_command(machine.raw)) if machine.nsys else ("pytorch", [])

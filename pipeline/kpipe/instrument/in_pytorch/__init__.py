@@ -1,4 +1,4 @@
-"""Records a PyTorch program from the inside, with no change to it.
+"""Records a PyTorch program from the inside, and samples the stacks of any Python program, with no change to it.
 
 A capture copies this package to where the workload's Python finds it. That Python need not have kpipe, so these modules
 import only each other, PyTorch and the standard library of Python 3.9. No failure of theirs may reach the program.
@@ -59,3 +59,6 @@ class _AfterTorch:
 def install(described: str) -> None:
     """Arrange for the program to follow a Plan, which is given as JSON."""
     sys.meta_path.insert(0, _AfterTorch(described))
+    from . import plan, sampling
+
+    sampling.install(plan.Plan.from_json(described))

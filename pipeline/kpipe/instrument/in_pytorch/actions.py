@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import profiling, watching
+from . import profiling, sampling, watching
 from .boundaries import has_gpu_build
 from .plan import Action, Collect, End, Follow, Name, Replay, SaveTrace, Skip, Time
 
@@ -90,6 +90,7 @@ def _follow(action: Follow, program: Program) -> Iterator[None]:
 
 @perform.register(SaveTrace)
 def _save_trace(action: SaveTrace, program: Program) -> None:
+    sampling.stop()
     program.save_trace(tear_down=True)
 
 

@@ -15,6 +15,12 @@ class CannotRecord(Exception):
     """Something about the program rules the recording out. The message says what."""
 
 
+def identity() -> dict[str, object]:
+    """Return what tells this process from the others of a job."""
+    rank = os.environ.get("RANK", "")
+    return {"pid": os.getpid(), "host": os.uname().nodename, "rank": int(rank) if rank.isdigit() else None}
+
+
 class Log:
     """The log of the current process. Its file is made with the first line, so a mere helper process has none."""
 
@@ -27,13 +33,7 @@ class Log:
 
     def write(self, **values: object) -> None:
         """Add a line. A disk that is full must not stop the program."""
-        rank = os.environ.get("RANK", "")
-        header = {
-            "kpipe_program": 1,
-            "pid": os.getpid(),
-            "host": os.uname().nodename,
-            "rank": int(rank) if rank.isdigit() else None,
-        }
+        header = {"kpipe_program": 1, **identity()}
         with suppress(OSError), self.path("program", ".jsonl").open("a") as file:
             file.write("".join(json.dumps(line) + "\n" for line in ([values] if file.tell() else [header, values])))
 

@@ -7,34 +7,22 @@ names are quoted as in a URL. sources/pytorch/frames.py reads them.
 
 from __future__ import annotations
 
-import os
-import re
 import sys
-import sysconfig
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from types import FrameType
 from typing import Any
 from urllib.parse import quote
 
 import torch
 
+from . import places
 from .boundaries import MODULE_CALL
 from .profiling import close_range, open_range
 
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
-# Nobody edits these to change a model. Every line that led into them is found further out.
-_PLUMBING = re.compile(r"(torch|torchgen|functorch|triton|sympy|numpy)/|typing_extensions")
-_NOT_THE_USERS: list[str | Path | None] = [
-    sysconfig.get_path("stdlib"),
-    Path(torch.__file__).parent,
-    Path(__file__).parent.parent,
-    os.environ.get("TORCHINDUCTOR_CACHE_DIR"),
-]
 # These bound the time that the program loses, and the size of the trace.
 _MOST_RANGES, _MOST_OF_ONE_LINE = 200_000, 4000
 _NOTHING_NEW_S = 5
@@ -47,14 +35,8 @@ def _quoted(text: str) -> str:
 @cache
 def _range_prefix(file_name: str) -> str | None:
     """Return how the ranges of a file's lines begin, or None if its lines get none."""
-    path = Path(file_name).absolute()
-    if (file_name.startswith("<") and file_name not in ("<string>", "<stdin>")) or "/torchinductor_" in str(path):
-        return None
-    if installed := _INSTALLED.fullmatch(str(path)):
-        return None if _PLUMBING.match(installed[1]) else f"kpipe::library {_quoted(installed[1])}:"
-    if any(folder and path.is_relative_to(folder) for folder in _NOT_THE_USERS):
-        return None
-    return f"kpipe::line {_quoted(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))}:"
+    role, path = places.describe(file_name)
+    return None if role == places.PLUMBING else f"kpipe::{role} {_quoted(path)}:"
 
 
 class ModulePaths:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass
 
+SAMPLING_FLAG = "sampling"  # a file beside this package. Stacks are sampled only while it is there
+
 
 @dataclass(frozen=True)
 class Action:
@@ -73,6 +75,7 @@ class Plan:
     label: str  # tells this start of the program from others, in the names of the files
     actions: list[Action]
     traces_gpu: bool = False  # whether PyTorch's profiler stands in for nsys, from the first use of the GPU
+    samples: bool = False  # whether stacks are sampled, which works in any Python program
 
     def to_json(self) -> str:
         """Return the form in which the plan reaches the program."""

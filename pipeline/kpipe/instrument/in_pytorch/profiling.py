@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from . import sampling
 from .boundaries import has_gpu_build
 
 open_range = torch.autograd._record_function_with_args_enter
@@ -26,6 +27,7 @@ def mark(name: str) -> None:
     handle = open_range(f"kpipe::mark {name}")
     if torch.version.cuda:
         torch.cuda.nvtx.mark(f"kpipe::mark {name}")
+    sampling.note_mark(f"kpipe::mark {name}")
     close_range(handle)
 
 

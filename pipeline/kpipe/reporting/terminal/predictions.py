@@ -1,4 +1,4 @@
-"""Prints the fixes at the top of the screen, and the answer of `kpipe whatif`."""
+"""Prints the plan at the top of the screen, and the answer of `kpipe whatif`."""
 
 from kpipe.analysis.prediction.result import Prediction
 from kpipe.core import units
@@ -7,24 +7,37 @@ from kpipe.core.text import shortened
 from kpipe.reporting import fix_words, step_words
 from kpipe.reporting.terminal.console import Screen
 
-MOST_FIXES = 3
+MOST_IN_FULL = 4
 
 
-def show_fixes(screen: Screen, connection: Connection, gpu: Row) -> None:
-    """Print the best fixes, each with what it saves, where to make it and how. Then say how far the step could go."""
-    fixes = fix_words.fixes(connection)
-    for fix in fixes[:MOST_FIXES]:
-        place = fix["place"]
+def _where_it_ends(plan: list[Row], gpu: Row) -> list[str]:
+    now_ns, last, lines = plan[0]["saved_ns"] + plan[0]["after_ns"], plan[-1], []
+    if len(plan) > 1:
+        after, times = units.duration(last["after_ns"]), now_ns / last["after_ns"]
+        lines.append(f"The plan takes the step from {units.duration(now_ns)} to {after}, {times:.1f} times as fast.")
+    if gpu["has_other_classes"]:
+        now = units.duration(now_ns)
+        lines.append(f"These times are for one step with its share of the other classes, which now takes {now}.")
+    return lines
+
+
+def show_plan(screen: Screen, connection: Connection, gpu: Row) -> None:
+    """Print the changes in their order, each with its outcome, where to make it and how. Then say where they end."""
+    plan = fix_words.plan(connection)
+    for change in plan:
+        place = change["place"]
         screen.line()
-        screen.line(f"{fix['position']}. {fix['title']}" + (f" ({shortened(place)})" if place else ""), "bold")
-        screen.indented(fix["outcome"])
-        screen.indented(fix["remedy"], "dim")
-    lines = fix_words.together(connection)
-    if fixes and gpu["has_other_classes"]:
-        now = units.duration(fixes[0]["saved_ns"] + fixes[0]["after_ns"])
-        lines.insert(0, f"These savings are for one step with its share of the other classes, which now takes {now}.")
-    if fixes[MOST_FIXES:]:
-        lines.append(f"Also in `fixes`: {', '.join(fix['code'] for fix in fixes[MOST_FIXES:])}.")
+        screen.line(f"{change['position']}. {change['title']}" + (f" ({shortened(place)})" if place else ""), "bold")
+        alone_ns = change["main_after_ns"] if gpu["has_other_classes"] else None
+        screen.indented(
+            change["outcome"] + (f" The step by itself takes {units.duration(alone_ns)}." if alone_ns else "")
+        )
+        if change["position"] <= MOST_IN_FULL:
+            screen.indented(change["remedy"], "dim")
+    lines = _where_it_ends(plan, gpu) if plan else []
+    planned = {change["code"] for change in plan}
+    if others := dict.fromkeys(fix["code"] for fix in fix_words.fixes(connection) if fix["code"] not in planned):
+        lines.append(f"Also in `fixes`: {', '.join(others)}.")
     if lines := [*lines, *step_words.floor(gpu)]:
         screen.line()
     for line in lines:

@@ -8,7 +8,7 @@ from kpipe.core.database import Connection, Row
 from kpipe.core.findings import routine_codes
 from kpipe.reporting import finding_words, step_words
 from kpipe.reporting.phase_tree import phase_tree
-from kpipe.reporting.terminal import benchmarks, modules, step
+from kpipe.reporting.terminal import benchmarks, host, modules, step
 from kpipe.reporting.terminal.columns import BOUND, ENERGY, GPU, ORIGIN, PHASE, Column, figure, show_rows, text
 from kpipe.reporting.terminal.console import Screen
 from kpipe.store.folder import PAGE
@@ -16,10 +16,12 @@ from kpipe.store.query import answer, querying
 from kpipe.store.run import Run
 
 MOST_PHASES, MOST_KERNELS, MOST_FINDINGS = 10, 10, 8
-_FIX_OF_FINDING = {
+_FIXES_OF_FINDING = {
     "launch_bound": "cuda_graphs",
     "sync_in_step": "remove_sync",
-    "host_stalls": "host_work",
+    "host_stalls": "host_work attention_backend recompiles cudnn_benchmark",
+    "compiles_recur": "recompiles attention_backend",
+    "recompiled": "recompiles",
     "pageable_copies": "pin_memory",
     "gemm_off_tensor_cores": "tensor_cores",
     "exposed_communication": "overlap_communication",
@@ -89,6 +91,8 @@ def _show_heading(screen: Screen, run: Run, connection: Connection, gpus: Sequen
 
 
 def _show_whole_run(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> None:
+    for gpu in gpus[:1]:
+        host.show(screen, connection, gpu)
     phases, phase_count = phase_tree(connection, MOST_PHASES)
     kernels = answer(connection, "kernel_ranking")
     show_rows(screen, phases, [GPU, *_PHASES] if len(gpus) > 1 else _PHASES, phase_count, "phases")
@@ -113,7 +117,7 @@ def _show_findings(run: Run, findings: Sequence[Row], several_gpus: bool, has_st
 
     def is_note(finding: Row) -> bool:
         is_routine = finding["severity"] == "info" and finding["code"] in routine
-        return is_routine or _FIX_OF_FINDING.get(finding["code"]) in fixes
+        return is_routine or not fixes.isdisjoint(_FIXES_OF_FINDING.get(finding["code"], "").split())
 
     notes = list(filter(is_note, findings))
     others = finding_words.folded([each for each in findings if not is_note(each)])
@@ -148,7 +152,7 @@ def show(run: Run) -> None:
         if run.manifest.get("sweep"):
             benchmarks.show(screen, connection)
         findings = database.rows(connection, "FROM findings")
-        fixes = {row["code"] for row in database.rows(connection, "FROM fixes")}
+        fixes = {row["code"] for row in database.rows(connection, "SELECT code FROM fixes UNION SELECT code FROM plan")}
         has_operators = bool(database.rows(connection, "FROM operators LIMIT 1"))
     screen.line()
     _show_findings(run, findings, several_gpus=len(gpus) > 1, has_steps=any(gpu["steps"] for gpu in gpus), fixes=fixes)

@@ -6,7 +6,7 @@ from kpipe.core import units
 from kpipe.core.database import Connection, Row
 from kpipe.reporting import step_words
 from kpipe.reporting.phase_tree import phase_tree
-from kpipe.reporting.terminal import modules, predictions
+from kpipe.reporting.terminal import host, modules, predictions
 from kpipe.reporting.terminal.columns import BOUND, ENERGY, GPU, ORIGIN, PHASE, Column, figure, show_rows, text
 from kpipe.reporting.terminal.console import Screen
 from kpipe.store.query import answer
@@ -107,7 +107,8 @@ def show_heading(screen: Screen, connection: Connection, gpus: Sequence[Row]) ->
 
 def show_tables(screen: Screen, connection: Connection, gpus: Sequence[Row]) -> None:
     """Print what to change, and where the step's time and energy go."""
-    predictions.show_fixes(screen, connection, _typical(gpus))
+    predictions.show_plan(screen, connection, _typical(gpus))
+    host.show(screen, connection, _typical(gpus))
     if len(gpus) > 1:
         show_rows(screen, gpus_to_list(connection, gpus), _GPUS, len(gpus), "summary")
     show_rows(screen, answer(connection, "step_categories", MOST_CATEGORIES), _CATEGORIES)

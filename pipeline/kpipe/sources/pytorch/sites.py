@@ -17,13 +17,13 @@ from kpipe.sources.pytorch import frames
 
 DEEPEST_MODULE = 200
 _THREAD = "pid << 32 | tid"
-# The calls that matter, each with the time halfway through it: old traces round their times to whole µs.
-CALLS = f"""
+# The calls that matter, each with the time halfway through it: old traces round their times to whole µs. Then the
+# moments at which a thread's site may change.
+_MOMENTS = f"""
 SELECT position, {_THREAD}, (start_ns + end_ns) // 2 FROM calls
 WHERE correlation_id IN (SELECT correlation_id FROM work) OR regexp_matches(name, '{SYNCHRONISING_CALLS}|Memcpy')
+UNION ALL SELECT position, {_THREAD}, time_ns FROM edges
 """
-# A trace of the host alone has no calls. There the site is looked up wherever it may change.
-EDGES = f"SELECT position, {_THREAD}, time_ns FROM edges"
 _BACKWARD = (
     "kind = 'operator' AND (name LIKE 'autograd::engine::evaluate_function:%' OR regexp_matches(name, 'Backward\\d*$'))"
 )
@@ -117,9 +117,9 @@ def _module_chains(connection: Connection, modules: _Spans) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(found, pa.int32(), mask=found == NONE), texts)
 
 
-def find(connection: Connection, moments: str) -> None:
-    """Make the table call_sites: for each of CALLS or EDGES, its operator's span, its modules and its places."""
-    calls, threads, times = _arrays(connection, moments)
+def find(connection: Connection) -> None:
+    """Make the table call_sites: for each call and each edge, its operator's span, its modules and its places."""
+    calls, threads, times = _arrays(connection, _MOMENTS)
     operator = _Spans(connection, "kind = 'operator'", threads, times).found
     backward = _Spans(connection, _BACKWARD, threads, times).found
     # An operator has a sequence number only while autograd records it, which a backward pass itself does not.

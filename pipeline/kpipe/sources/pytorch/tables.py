@@ -9,6 +9,7 @@ from kpipe.core import jax_scopes
 from kpipe.core.database import Connection
 from kpipe.facts.builder import Columns, FactsBuilder
 from kpipe.facts.schema import SHAPE_COLUMNS, SYNCHRONISING_CALLS
+from kpipe.sources.pytorch import slices
 
 _BATCH_ROWS = 1 << 17
 _NO_STREAM = "(-1, 4294967295)"  # CUPTI's value where no stream applies, signed and not
@@ -70,10 +71,6 @@ FROM askers a LEFT JOIN call_sites s ON s.position = a.call LEFT JOIN scopes j U
         ON o.position = if(in_graph, NULL, s.operator)
 WHERE coalesce(o.name, j.operator, s.modules, location, model_location, a.collective) IS NOT NULL
 """
-EDGES = """
-CREATE TABLE edges AS SELECT row_number() OVER (ORDER BY pid, tid, time_ns) AS position, *
-FROM (SELECT DISTINCT pid, tid, unnest([start_ns, end_ns]) AS time_ns FROM spans)
-"""
 _HOST_SITES = """
 SELECT process, e.tid, time_ns - origin_ns() AS start_ns, o.position AS operator_call, o.name AS operator, o.arguments,
     modules, backward, recomputed, location, model_location, collective, message_bytes, group_size, blocks
@@ -108,6 +105,6 @@ def write(connection: Connection, builder: FactsBuilder, is_of_host_alone: bool)
     _register_scopes(connection)
     builder.write_calls({**batch, "name": batch["name"].dictionary_encode()} for batch in _batches(connection, _CALLS))
     builder.write_activities(_batches(connection, _ACTIVITIES))
-    queries = {"ranges": _RANGES, "synchronisations": _SYNCHRONISATIONS, "marks": _MARKS}
+    queries = {"ranges": _RANGES, "synchronisations": _SYNCHRONISATIONS, "marks": _MARKS, "host_slices": slices.QUERY}
     for table, query in (queries | ({"host_sites": _HOST_SITES} if is_of_host_alone else {"sites": _SITES})).items():
         builder.write_batches(table, _batches(connection, query))

@@ -10,7 +10,7 @@ from kpipe.core.database import Connection
 from kpipe.core.errors import KpipeError
 from kpipe.facts.builder import FactsBuilder
 from kpipe.facts.model import GpuInfo
-from kpipe.sources.pytorch import document, foreach, sites, tables
+from kpipe.sources.pytorch import document, foreach, sites, slices, tables
 from kpipe.sources.pytorch.document import Piece
 from kpipe.sources.pytorch.events import Loader
 from kpipe.sources.source import InputFile, Source
@@ -125,9 +125,8 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
             _number_processes_and_gpus(connection, header, loader, builder)
             _set_clock(connection, header, loader, builder)
             is_of_host_alone = not connection.sql("SELECT 1 FROM calls UNION ALL SELECT 1 FROM work LIMIT 1").fetchall()
-            if is_of_host_alone:
-                connection.execute(tables.EDGES)
-            sites.find(connection, sites.EDGES if is_of_host_alone else sites.CALLS)
+            slices.find_edges(connection, all_are_needed=is_of_host_alone)
+            sites.find(connection)
             foreach.fill_in(connection, is_of_host_alone)
             tables.write(connection, builder, is_of_host_alone)
     except (ArithmeticError, ValueError, pa.ArrowException, duckdb.DataError) as error:

@@ -21,6 +21,8 @@ class Proposal:
     module_id: int | None = None
     phase_id: int | None = None
     method: str = "replay"
+    part: str = ""  # tells apart the proposals of a fix that has several
+    is_generic: bool = False  # whether it names neither a cause nor a place
 
 
 def place_of(traced: Traced, events: Array, weights: Array | None = None) -> dict[str, Any]:
@@ -33,6 +35,20 @@ def place_of(traced: Traced, events: Array, weights: Array | None = None) -> dic
     deeper = at_line & ~traced.where("model_location", None)
     is_deeper = 2 * weights[deeper].sum() > weights[at_line].sum()
     return found | {"model_location": traced.weightiest(deeper, "model_location", weights) if is_deeper else None}
+
+
+def host_place_of(traced: Traced, events: Array) -> dict[str, Any]:
+    """Return the fields of a Proposal that say where the host spends most of the time of some of its events."""
+    spans = traced["end_ns"] - traced["start_ns"]
+    location = traced.weightiest(events, "host_location", spans)
+    at_line = events & traced.where("host_location", location)
+    deeper = at_line & ~traced.where("host_model_location", None)
+    is_deeper = 2 * spans[deeper].sum() > spans[at_line].sum()
+    return {
+        "location": location,
+        "model_location": traced.weightiest(deeper, "host_model_location", spans) if is_deeper else None,
+        "phase_id": traced.weightiest(events, "phase_id", spans),
+    }
 
 
 def is_convnet(traced: Traced) -> bool:

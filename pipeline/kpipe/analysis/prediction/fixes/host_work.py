@@ -1,42 +1,88 @@
-"""Proposes to take the host's own work, or the wait for a loader, out of the step."""
+"""Proposes to take the host's own work out of the step, place by place, and to feed the GPU faster."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from kpipe.analysis.prediction import changes
-from kpipe.analysis.prediction.fixes import Proposal
+from kpipe.analysis.prediction.fixes import (
+    Proposal,
+    attention_backend,
+    cudnn_benchmark,
+    fused_optimizer,
+    host_place_of,
+    loader,
+    recompiles,
+)
 from kpipe.analysis.prediction.needs import Need
 from kpipe.analysis.prediction.step import Step
-from kpipe.analysis.prediction.timeline import Case, Timeline
+from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
+from kpipe.core import units
 from kpipe.core.arrays import Array
+from kpipe.core.text import shortened
 
 NEEDS: list[Need] = []
-_LONG_NS = changes.DISPATCH_NS[Case.BEST]
-_FASTER = (2, 10, 100)  # some of it stays, such as taking a batch from a queue
+_FASTER = (2, 10, 100)  # some of it stays
+_MOST_PLACES = 4
+_ELSEWHERE = "Do it once, or in another thread or process while the GPU works."
+_BY_CAUSE = {
+    "garbage_collection": (
+        "Collect garbage less often",
+        "Call gc.freeze() after the set-up, and raise gc.set_threshold. Do not call gc.collect() in each step.",
+    ),
+    "allocating": ("Allocate the GPU's memory once", "Keep the buffers from step to step, and do not empty the cache."),
+    "logging": ("Log less often", "Log every few dozen steps, or hand the values to another thread."),
+    "saving": ("Save less often, or in the background", "Copy the state to the host, and write it in another thread."),
+    "waiting": ("Do not wait for another process in the step", "Ask for the next result before this one is needed."),
+}
+_ANYWHERE = "garbage_collection", "allocating"  # these strike at whatever line happens to run
+_Key = tuple[str | None, str | None]  # a cause and a line
 
 
-def _stalls(timeline: Timeline) -> Array:
-    """Return the host's long stretches of work, and its waits for a loader."""
-    return np.asarray((changes.host_gap_ns(timeline) > _LONG_NS) | timeline.traced.where("kind", "loader"))
+def _stalls(traced: Traced) -> Array:
+    """Return the host's long stretches of work of which no other fix knows the cause."""
+    others = attention_backend, recompiles, cudnn_benchmark, fused_optimizer, loader
+    return np.asarray(traced.is_stall & ~np.any([fix.claimed(traced) for fix in others], axis=0))
 
 
-def _change(timeline: Timeline, case: Case) -> None:
-    changes.speed_up_host(timeline, _stalls(timeline), _FASTER[case])
+def _at(traced: Traced, key: _Key) -> Array:
+    cause, location = key
+    at_line = traced.where("host_location", location) | (cause in _ANYWHERE)
+    return np.asarray(_stalls(traced) & traced.where("host_cause", cause) & at_line)
 
 
-def propose(step: Step) -> Proposal | None:
-    """Propose it if the host spends over a millisecond at a time between two calls."""
-    by_place = Counter[tuple[str, int | None]]()
-    for event in step.slowest.traced.rows.filter(_stalls(step.slowest)).to_pylist():
-        by_place[event["kind"], event["phase_id"]] += event["end_ns"] - event["start_ns"]
-    if not by_place:
-        return None
-    (((kind, phase_id), _),) = by_place.most_common(1)
-    if kind == "loader":
-        title = "Feed the GPU faster"
-        remedy = "Give the DataLoader more workers and cores, make each sample cheaper, or decode on the GPU."
-    else:
+def _change(key: _Key, timeline: Timeline, case: Case) -> None:
+    changes.speed_up_host(timeline, _at(timeline.traced, key), _FASTER[case])
+
+
+def _proposal(step: Step, key: _Key) -> Proposal:
+    traced, simulation = step.slowest.traced, step.slowest.simulation
+    events = _at(traced, key)
+    place, change = host_place_of(traced, events), partial(_change, key)
+    step_ns = traced.time_ns(events & simulation.is_timed) / simulation.timed_steps
+    takes = f"It takes {units.duration(step_ns)} of a {step.name}"
+    if key[0] in _BY_CAUSE:
+        title, remedy = _BY_CAUSE[key[0]]
+        return Proposal(title, f"{takes}. {remedy}", change, **place, part=str(key))
+    function, operator = (traced.weightiest(events, column) for column in ("host_function", "host_operator"))
+    if operator and 2 * traced.time_ns(events & traced.where("host_operator", operator)) > traced.time_ns(events):
+        takes += f", most of that in {shortened(operator)}"
+    elif not (function or place["location"] or place["model_location"]):
+        advice = " For a Python program, `kpipe capture` names the line." * (step.framework != "cuda")
         title = "Move the host's own work out of the step"
-        remedy = "Do it once, or in another thread or process while the GPU works. A CPU profiler shows what it is."
-    return Proposal(title, remedy, _change, phase_id=phase_id)
+        return Proposal(title, f"{takes}. {_ELSEWHERE}{advice}", change, **place, part=str(key), is_generic=True)
+    what = f"in {shortened(function)}()" if function and function != "<module>" else "at this line"
+    return Proposal(
+        f"Move the host's work {what} out of the step", f"{takes}. {_ELSEWHERE}", change, **place, part=str(key)
+    )
+
+
+def propose(step: Step) -> list[Proposal]:
+    """Propose it for the loader, and for the places at which the host spends over a millisecond at a time."""
+    traced, by_key = step.slowest.traced, Counter[_Key]()
+    for event in traced.rows.filter(_stalls(traced)).select(["host_cause", "host_location", "own_ns"]).to_pylist():
+        cause, location, own_ns = event.values()
+        by_key[cause, None if cause in _ANYWHERE else location] += own_ns
+    proposals = [loader.propose(step), *(_proposal(step, key) for key, _ in by_key.most_common(_MOST_PLACES))]
+    return [each for each in proposals if each]

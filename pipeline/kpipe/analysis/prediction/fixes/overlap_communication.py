@@ -37,7 +37,7 @@ def _change(timeline: Timeline, case: Case) -> None:
     if collective_ns := traced.time_ns(collectives):
         hidden = min(_HIDDEN[case], _BEHIND[case] * traced.time_ns(traced.is_kernel & ~collectives) / collective_ns)
         steps = np.unique(traced["step_id"])
-        timeline.floor_ns = timeline.graph.own_ns[collectives].sum() / len(steps)  # they still run one after another
+        timeline.hold_at(timeline.graph.own_ns[collectives].sum() / len(steps), "kernel")  # they still run in turn
         changes.scale_kernels(timeline, 1 / (1 - hidden * collectives), is_same_work=True)
 
 

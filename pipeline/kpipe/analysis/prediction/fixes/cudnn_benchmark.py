@@ -1,0 +1,56 @@
+"""Proposes to turn cuDNN's benchmark off, where shapes keep changing and it tries all algorithms for each anew.
+
+A trial is a convolution that the host waits for. After the last trial of a search, the winner runs once more.
+"""
+
+import numpy as np
+
+from kpipe.analysis.prediction import changes, needs
+from kpipe.analysis.prediction.fixes import Proposal, place_of
+from kpipe.analysis.prediction.step import Step
+from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
+from kpipe.core.arrays import Array
+
+NEEDS = [needs.framework("pytorch")]
+_FEWEST_TRIALS = 3  # in a search
+_KERNEL_SPEED = (0.6, 0.9, 1)  # of the algorithm that cuDNN's heuristics choose, beside the fastest
+_HOST_LEFT = (0.4, 0.15, 0.05)  # of a search, since a new shape still needs one plan
+
+
+def claimed(traced: Traced) -> Array:
+    """Return all events of the searches: from the last other kernel up to the last wait among convolutions."""
+    is_convolution = traced.of_class("category", "convolution")
+    stretch = np.cumsum(traced.is_kernel & ~is_convolution & ~traced.with_trait("helper"))
+    is_wait = traced.where("kind", "wait") & traced.where("launch_id", None)
+    positions = np.arange(len(stretch))
+    last_kernel = np.maximum.accumulate(positions * traced.is_kernel)
+    trials = np.unique(last_kernel[is_wait & is_convolution[last_kernel]])
+    last_wait = np.zeros(stretch[-1] + 1, np.int64)
+    np.maximum.at(last_wait, stretch[is_wait], positions[is_wait])
+    is_search = np.bincount(stretch[trials], minlength=len(last_wait)) >= _FEWEST_TRIALS
+    is_start = np.diff(stretch, prepend=0) > 0
+    return np.asarray(is_search[stretch] & (positions <= last_wait[stretch]) & ~is_start)
+
+
+def _change(timeline: Timeline, case: Case) -> None:
+    traced, searches = timeline.traced, claimed(timeline.traced)
+    changes.drop_kernels(timeline, searches & traced.is_kernel, with_dispatch=False)
+    changes.stop_waiting(timeline, searches)
+    timeline.graph.own_ns[searches & traced.where("kind", "host")] *= _HOST_LEFT[case]
+    changes.scale_kernels(timeline, np.where(traced.of_class("category", "convolution"), _KERNEL_SPEED[case], 1))
+
+
+def propose(step: Step) -> Proposal | None:
+    """Propose it if there are such searches, and the convolutions' shapes vary."""
+    traced = step.slowest.traced
+    trials = claimed(traced) & traced.is_kernel
+    if not (trials & traced.has_varying_shape).any():
+        return None
+    return Proposal(
+        "Do not let cuDNN tune itself for every shape",
+        "Set torch.backends.cudnn.benchmark = False, or pad the inputs to a few sizes. "
+        "cuDNN now tries all its algorithms again for each new shape.",
+        _change,
+        **place_of(traced, trials),
+        method="assumed_rate",
+    )
