@@ -24,7 +24,7 @@ from .log import identity
 from .plan import SAMPLING_FLAG, Plan
 from .stacks import Stacks
 
-_PERIOD_S, _WRITE_EVERY_S, _LONGEST_S = 0.0025, 0.25, 300
+PERIOD_S, _WRITE_EVERY_S, _LONGEST_S = 0.004, 0.25, 300
 _FIRST_LOOKS, _FIRST_LOOK_S, _LOOK_S = 100, 0.02, 0.5  # for the moment at which to begin
 # A sample needs the GIL. By default pure Python keeps that for 5 ms more, by which time it may be at another line.
 _SWITCH_S = 0.0002
@@ -105,7 +105,7 @@ class _Sampler:
             write_at, own_ns, cpu_s = monotonic() + _WRITE_EVERY_S, thread_time_ns(), sum(os.times()[:2])
             while not self.is_over and monotonic() < write_at:
                 self._stacks.sample()
-                sleep(_PERIOD_S * (0.5 + time_ns() // 1000 % 97 / 97))  # at uneven times, which no loop keeps step with
+                sleep(PERIOD_S * (0.5 + time_ns() // 1000 % 97 / 97))  # at uneven times, which no loop keeps step with
             line, is_contended = self._stacks.take()
             self._shorten_switch(not is_contended)  # threads that vie for the GIL would run at another speed
             figures = {"own_ns": thread_time_ns() - own_ns, "cpu_ns": 1e9 * (sum(os.times()[:2]) - cpu_s)}

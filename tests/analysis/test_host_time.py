@@ -1,0 +1,222 @@
+"""The host's time by operator and line, the fixes that name its causes, and the plan."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import kpipe
+from pytorch_traces import AUTOGRAD, TorchTrace
+from support import RECORDINGS, analyze, cli, mapping, needs_reference, row, rows, value
+from traces import EPOCH, MS, US, S, Trace
+
+ADD = "void at::native::vectorized_elementwise_kernel<4, add>(int)"
+PRODUCT = "ampere_sgemm_128x64_tn"
+LOADER = [("torch/utils/data/dataloader.py", "__next__")]
+WAIT_FOR_LOADER = [("torch/utils/data/dataloader.py", "_get_data"), *LOADER]
+FETCH = [("torch/utils/data/_utils/fetch.py", "fetch"), ("torch/utils/data/_utils/worker.py", "_worker_loop")]
+
+
+class Samples:
+    """One process's lines of a log of samples. A frame is a line of train.py, or a package's file and function."""
+
+    def __init__(self, **fields):
+        empty = {key: [] for key in ("frames", "stacks", "samples", "collections")}
+        self.line = {"kpipe_samples": 1, "pid": 1, "stream": "1-0", "own_ns": 0, "cpu_ns": 0} | empty | fields
+
+    def add(self, start, end, *stack, tid=1):
+        frames = self.line["frames"]
+        self.line["stacks"].append(list(range(len(frames), len(frames) + len(stack))))
+        frames += [["line", "train.py", f"f{f}", f] if isinstance(f, int) else ["plumbing", *f, 1] for f in stack]
+        self.line["samples"].append([tid, EPOCH + start, EPOCH + end, len(self.line["stacks"]) - 1])
+
+
+def written(*processes):
+    Path("samples.jsonl").write_text("".join(json.dumps(each.line) + "\n" for each in processes))
+    return "samples.jsonl"
+
+
+def serial(host_work, kernel=PRODUCT, **fields):
+    """Twenty steps in which the host works at each stack for so many ms, and then waits for 10 ms of kernels."""
+    trace, samples, now = Trace(), Samples(**fields), S
+    for _ in range(20):
+        began = now
+        for stack, ms in host_work.items():
+            samples.add(now, now := now + ms * MS, *stack)
+        trace.copy(now, US, 1000)
+        trace.kernel(ADD, now + US, US, call=now)
+        end = trace.kernel(kernel, now + 2 * US, 10 * MS - 2 * US, call=now + 1)
+        trace.call("cudaStreamSynchronize", now + 2, end)
+        trace.range("step", began, end)
+        samples.add(now, now := end, 99)
+    return trace.write(), samples
+
+
+def test_sampled_work_has_its_line_its_cause_and_its_fix():
+    trace, samples = serial({(5, 20): 12, (("logging/__init__.py", "emit"), 21): 6})
+    run = analyze(trace, written(samples))
+    found = mapping(
+        run, "SELECT location, cause, callers, step_ns / 1e6, exposed_ns / 1e6 FROM host_time WHERE step_ns > 1e6"
+    )
+    assert found == {
+        "train.py:5": (None, "train.py:20", pytest.approx(12), pytest.approx(12)),
+        "train.py:21": ("logging", None, pytest.approx(6), pytest.approx(6)),
+        "train.py:99": ("waiting_for_gpu", None, pytest.approx(10, abs=0.05), 0),
+    }
+    assert mapping(run, "SELECT location, title, saved_ns / 1e6 FROM fixes WHERE code = 'host_work'") == {
+        "train.py:5": ("Move the host's work in f5() out of the step", pytest.approx(0.9 * 12, rel=0.01)),
+        "train.py:21": ("Log less often", pytest.approx(0.9 * 6, rel=0.01)),
+    }
+    assert kpipe.whatif(run, fixes="host_work").after_ns == pytest.approx(11.8 * MS, rel=0.01)
+    assert rows(run, "SELECT DISTINCT cause, host_location FROM idle") == [
+        {"cause": "host", "host_location": "train.py:5"}
+    ]
+    assert "f5()" in cli("show", run.path).stdout.partition("The host in one step")[2]
+
+
+def test_garbage_collection_is_cut_out_of_the_line_that_it_strikes():
+    starts = [EPOCH + S + step * 22 * MS for step in range(20)]
+    trace, samples = serial({(5,): 12}, collections=[[start + MS, start + 9 * MS] for start in starts])
+    run = analyze(trace, written(samples))
+    times = mapping(run, "SELECT cause, step_ns / 1e6 FROM host_time WHERE location = 'train.py:5'")
+    assert times == pytest.approx({"garbage_collection": 8, None: 4})
+    assert "gc.freeze()" in value(run, "SELECT remedy FROM fixes WHERE code = 'host_work' ORDER BY position LIMIT 1")
+
+
+def test_the_hooks_marks_correct_the_wall_clock():
+    """The wall clock is 8 ms behind, which would put most of the host's work where the GPU is busy."""
+    marks = [S + step * 22 * MS for step in range(20)]
+    _, samples = serial({(5,): 12}, marks=[["kpipe::mark step", EPOCH + time - 8 * MS] for time in marks])
+    for sample in samples.line["samples"]:
+        sample[1:3] = sample[1] - 8 * MS, sample[2] - 8 * MS
+    trace = Trace()
+    for time in marks:
+        trace.mark("kpipe::mark step", time)
+        trace.range("step", time, trace.kernel(PRODUCT, time + 12 * MS, 10 * MS))
+    run = analyze(trace.write(), written(samples))
+    assert value(run, "SELECT exposed_ns FROM host_time WHERE location = 'train.py:5'") == pytest.approx(
+        12 * MS, rel=0.01
+    )
+
+
+def with_workers(idle_cores):
+    """Two workers take 80 ms of CPU time for a batch, so a step of 10 ms waits for 30."""
+    trace, samples = serial({(*WAIT_FOR_LOADER, 20): 30}, cores=32, idle_cores=idle_cores)
+    workers = [Samples(stream=f"{pid}-0", workers=2, cpu_ns=800 * MS) for pid in (2, 3)]
+    for pid, worker in enumerate(workers, 2):
+        worker.add(S, S + 800 * MS, 7, *FETCH, 20, tid=pid)
+    return analyze(trace, written(samples, *workers))
+
+
+def test_a_measured_loader_is_told_how_many_workers_keep_up():
+    run = with_workers(idle_cores=29)
+    loader = row(run, "SELECT workers, wait_ns / 1e6, work_ns / 1e6, cpu_ns / 1e6, location FROM loaders")
+    assert list(loader.values()) == [2, pytest.approx(30), pytest.approx(80), pytest.approx(80), "train.py:7"]
+    fix = row(run, "FROM plan WHERE position = 1")
+    assert "num_workers=10" in fix["remedy"]  # eight just keep up
+    assert (fix["location"], fix["after_ns"]) == ("train.py:20", pytest.approx(10 * MS, rel=0.03))
+
+
+def test_a_loader_cannot_go_faster_than_its_cores():
+    """Its two cores and two idle ones make a batch in 20 ms."""
+    fix = row(with_workers(idle_cores=2), "FROM plan WHERE position = 1")
+    assert "no number of workers keeps up" in fix["remedy"]
+    assert (fix["next_limit"], fix["after_ns"]) == ("loader", pytest.approx(20 * MS, rel=0.12))
+
+
+def test_loading_in_the_main_process_gets_workers():
+    trace, samples = serial({(7, *LOADER, 20): 30}, cores=16, idle_cores=14)
+    assert "num_workers=4" in value(analyze(trace, written(samples)), "SELECT remedy FROM plan WHERE position = 1")
+
+
+def test_recompiling_is_told_who_and_why():
+    reason = "tensor 'x' size mismatch at index 1. expected 64, actual 72"
+    compiling = ("torch/_dynamo/convert_frame.py", "_compile"), 20
+    trace, samples = serial({compiling: 200}, recompiles=[["forward", "model.py:8", reason]])
+    fix = row(analyze(trace, written(samples)), "FROM plan WHERE position = 1")
+    assert (fix["code"], fix["location"]) == ("recompiles", "train.py:20")
+    assert "forward() at model.py:8" in fix["remedy"] and reason in fix["remedy"]
+    assert fix["after_ns"] == pytest.approx(10 * MS, rel=0.06)
+
+
+def test_the_plan_shows_a_win_that_hides_behind_the_loader():
+    """A batch comes every 40 ms, whatever the GPU does with its 20 ms of fp32 products."""
+    trace, samples = Trace(), Samples(cores=32, idle_cores=28)
+    worker = Samples(stream="2-0", workers=1, cpu_ns=800 * MS)
+    worker.add(S, S + 800 * MS, 7, *FETCH, tid=2)
+    for start in range(S, S + 800 * MS, 40 * MS):
+        samples.add(start, start + 40 * MS, *WAIT_FOR_LOADER, 20)
+        trace.copy(start, US, 1000)
+        trace.kernel(ADD, start + US, US, call=start + 1)
+        trace.kernel(PRODUCT, start + 2 * US, 20 * MS, call=start + 2)
+        trace.range("step", start, start + 3)
+    run = analyze(trace.write(), written(samples, worker))
+    assert mapping(run, "SELECT position, code FROM fixes") == {1: "host_work"}
+    first, second, *_ = rows(run, "FROM plan")
+    assert first["after_ns"] == pytest.approx(20 * MS, rel=0.02)
+    assert second["code"] in ("mixed_precision", "tensor_cores") and second["after_ns"] < 10 * MS
+    assert "The plan takes the step from 40.0 ms" in cli("show", run.path).stdout
+
+
+def test_a_pytorch_trace_gives_each_operators_own_time_on_both_threads():
+    trace = TorchTrace()
+    for start in range(0, 50_000, 10_000):
+        trace.span("user_annotation", f"ProfilerStep#{start}", start, 9999)
+        trace.operator("aten::linear", start, 3000).operator("aten::addmm", start + 500, 2000).launch(
+            ADD, start + 2400, 50
+        )
+        trace.operator("autograd::engine::evaluate_function: MmBackward0", start + 4000, 5000, tid=AUTOGRAD)
+        trace.operator("aten::mm", start + 4000, 5000, tid=AUTOGRAD).launch(ADD, start + 8900, 50, tid=AUTOGRAD)
+    own = mapping(
+        analyze(trace.write()), "SELECT operator, tid, step_ns / 1e6 FROM host_time WHERE operator IS NOT NULL"
+    )
+    assert own == {
+        "aten::linear": (10, pytest.approx(1, abs=0.02)),
+        "aten::addmm": (10, pytest.approx(2, abs=0.02)),
+        "aten::mm": (AUTOGRAD, pytest.approx(5, abs=0.02)),
+    }
+
+
+def convolving(trials):
+    """Each step has a new shape, and a convolution of 2 ms. A trial takes 3 ms, and the host waits for it."""
+    trace, now = Trace(), S
+    for step in range(20):
+        began, now = now, trace.kernel(ADD, now, MS)
+        for _ in range(trials):
+            end = trace.kernel("sm90_xmma_fprop_implicit_gemm_cudnn", now + 10 * US, 3 * MS, grid=100 + step)
+            trace.call("cudaEventSynchronize", now + 11 * US, now := end)
+        now = trace.kernel("sm90_xmma_fprop_implicit_gemm_cudnn", now + 10 * US, 2 * MS, grid=100 + step)
+        trace.range("step", began, now := trace.kernel(ADD, now, MS))
+    return analyze(trace.write(), output=f"with{trials}")
+
+
+def test_cudnns_benchmark_is_named_only_where_it_searches_again():
+    fix = row(convolving(trials=6), "FROM plan WHERE position = 1")
+    assert fix["code"] == "cudnn_benchmark"
+    assert fix["after_low_ns"] < 4.1 * MS < fix["after_high_ns"] < 6 * MS
+    assert not rows(convolving(trials=0), "FROM fixes WHERE code = 'cudnn_benchmark'")
+
+
+def test_a_damaged_log_of_samples_gets_one_error():
+    trace, samples = serial({(5,): 12})
+    samples.line["stacks"].pop()
+    assert "samples of a program's stacks are damaged" in cli("analyze", trace, written(samples), status=1).stderr
+
+
+@needs_reference
+def test_cudnns_attention_leads_in_generation(analysed):
+    """With that backend off, a token took 28 ms by the program's own clock."""
+    run = analysed(*sorted((RECORDINGS / "jobs").glob("gen.*")))
+    assert value(run, "SELECT operator FROM host_time LIMIT 1") == "aten::_cudnn_attention_forward"
+    fix = row(run, "FROM fixes WHERE position = 1")
+    assert "enable_cudnn_sdp(False)" in fix["remedy"]
+    assert fix["main_after_ns"] == pytest.approx(28 * MS, rel=0.25)
+    assert "DataLoader" not in cli("show", run.path).stdout
+
+
+@needs_reference
+def test_the_fused_optimiser_wins_once_the_host_is_no_limit(analysed):
+    """In another run of that model, which the GPU limited, it took 4.6 ms off a step."""
+    run = analysed(*sorted((RECORDINGS / "jobs").glob("one_run.*")))
+    gains = mapping(run, "SELECT code, lag(after_ns) OVER (ORDER BY position) - after_ns FROM plan")
+    assert gains["fused_optimizer"] == pytest.approx(4.6 * MS, rel=0.1)
