@@ -64,7 +64,8 @@ class RecordingKeywords(OutputKeywords, total=False):
         Keyword(None, "Run the workload again, under ncu. For PyTorch, by default only if shapes give no roofline."),
     ]
     operators: Annotated[
-        bool | None, Keyword(None, "Record a PyTorch workload's operators, modules and lines. On by default.")
+        bool | None,
+        Keyword(None, "Record PyTorch's operators, modules and lines, and sample Python's stacks. On by default."),
     ]
     replay: Annotated[
         bool | None,

@@ -87,8 +87,7 @@ def _slices(lines: Sequence[_Line]) -> Iterator[tuple[int, int, int, _Place]]:
 
 
 def _figures(own: Sequence[_Line], of_workers: Sequence[_Line], loading_ns: int) -> dict[str, float]:
-    sampled_ns = sum(end - start for line in own for tid, start, end, _ in line.samples if tid == line.pid)
-    figures = {"sampling_share": min(1, sum(line.own_ns for line in own) / max(1, sampled_ns))}
+    figures: dict[str, float] = {}
     if cores := [line.cores for line in own if line.cores]:
         figures["cores"] = cores[-1]
     if idle := [line.idle_cores for line in own if line.idle_cores is not None]:

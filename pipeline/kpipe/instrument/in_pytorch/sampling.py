@@ -24,7 +24,7 @@ from .log import identity
 from .plan import SAMPLING_FLAG, Plan
 from .stacks import Stacks
 
-PERIOD_S, _WRITE_EVERY_S, _LONGEST_S = 0.004, 0.25, 300
+PERIOD_S, _WRITE_EVERY_S, _LONGEST_S = 0.006, 0.25, 300
 _FIRST_LOOKS, _FIRST_LOOK_S, _LOOK_S = 100, 0.02, 0.5  # for the moment at which to begin
 # A sample needs the GIL. By default pure Python keeps that for 5 ms more, by which time it may be at another line.
 _SWITCH_S = 0.0002

@@ -34,14 +34,15 @@ def show_plan(screen: Screen, connection: Connection, gpu: Row) -> None:
         )
         if change["position"] <= MOST_IN_FULL:
             screen.indented(change["remedy"], "dim")
-    lines = _where_it_ends(plan, gpu) if plan else []
-    planned = {change["code"] for change in plan}
-    if others := dict.fromkeys(fix["code"] for fix in fix_words.fixes(connection) if fix["code"] not in planned):
-        lines.append(f"Also in `fixes`: {', '.join(others)}.")
-    if lines := [*lines, *step_words.floor(gpu)]:
+    if lines := [*(_where_it_ends(plan, gpu) if plan else []), *step_words.floor(gpu)]:
         screen.line()
     for line in lines:
         screen.line(line)
+    planned = {(change["code"], change["title"]) for change in plan}
+    others = [fix for fix in fix_words.fixes(connection) if (fix["code"], fix["title"]) not in planned]
+    for fix in others[: max(1, MOST_IN_FULL - len(plan))]:
+        screen.line(f"Not in the plan: {fix['title']}. By itself it saves {units.duration(fix['saved_ns'])}.")
+        screen.indented(fix["remedy"], "dim")
 
 
 def show_prediction(found: Prediction) -> None:

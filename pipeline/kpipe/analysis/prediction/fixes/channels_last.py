@@ -42,6 +42,11 @@ def _dimensions(step: Step) -> int | None:
     return None
 
 
+def has_volumes(step: Step) -> bool:
+    """Say whether the convolutions are in three dimensions."""
+    return _dimensions(step) == 5
+
+
 NEEDS = [
     needs.framework("pytorch"),
     needs.pipe("tensor_fp16", "tensor cores"),

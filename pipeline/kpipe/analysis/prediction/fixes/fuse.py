@@ -5,6 +5,8 @@ about as long as its longest kernel does now. cupy.fuse takes one expression at 
 successive elementwise kernels over arrays of one size.
 """
 
+from functools import partial
+
 import numpy as np
 
 from kpipe.analysis.attribution.classifier import KernelClass
@@ -71,18 +73,23 @@ def _fuse(timeline: Timeline, case: Case, kernels: Array, chain: Array, launches
     changes.drop_kernels(timeline, gone)
 
 
-def _fuse_chains(timeline: Timeline, case: Case) -> None:
-    if channels_last.applies(timeline.traced):  # the compiler chooses that layout by itself
+def _fuse_chains(timeline: Timeline, case: Case, has_volumes: bool) -> None:
+    """The compiler chooses the layout channels_last by itself, but only for images."""
+    kernels, chain = _chains(timeline.traced)
+    if has_volumes:
+        stays = timeline.traced.of_class("layout", "conversion")[kernels]
+        kernels, chain = kernels[~stays], chain[~stays]
+    elif channels_last.applies(timeline.traced):
         channels_last.change(timeline, case)
-    _fuse(timeline, case, *_chains(timeline.traced), _LAUNCHES_LEFT[case])
+    _fuse(timeline, case, kernels, chain, _LAUNCHES_LEFT[case])
 
 
 def _fuse_expressions(timeline: Timeline, case: Case) -> None:
     _fuse(timeline, case, *_expressions(timeline.traced, case), launches_left=1)
 
 
-def _change(timeline: Timeline, case: Case) -> None:
-    _fuse_chains(timeline, case)
+def _change(timeline: Timeline, case: Case, has_volumes: bool) -> None:
+    _fuse_chains(timeline, case, has_volumes)
     changes.scale_kernels(timeline, np.where(timeline.traced.of_class("category", "attention"), _ATTENTION[case], 1))
     has_batch_norm = timeline.traced.with_trait("batch_norm_backward").any()
     changes.scale_dispatch(timeline, (_DISPATCH_WITH_BATCH_NORM if has_batch_norm else _DISPATCH)[case])
@@ -101,7 +108,11 @@ def _how_to_compile(traced: Traced) -> str:
 def propose(step: Step) -> Proposal | None:
     """Propose it if it would take enough off the kernels' time. Name the module that has most of that."""
     traced, after, is_cupy = step.slowest.traced, step.slowest.copy(), step.framework == "cupy"
-    (_fuse_expressions if is_cupy else _fuse_chains)(after, Case.LIKELY)
+    has_volumes = channels_last.has_volumes(step)
+    if is_cupy:
+        _fuse_expressions(after, Case.LIKELY)
+    else:
+        _fuse_chains(after, Case.LIKELY, has_volumes)
     fused, gains_ns = traced.kernels(_is_ufunc if is_cupy else _can_fuse), traced["own_ns"] - after.graph.own_ns
     gain_ns = gains_ns[fused].sum()
     if gain_ns <= _ENOUGH * traced.time_ns(traced.is_kernel):
@@ -124,7 +135,7 @@ def propose(step: Step) -> Proposal | None:
     return Proposal(
         "Fuse the memory-bound kernels with torch.compile",
         remedy,
-        _change,
+        partial(_change, has_volumes=has_volumes),
         **place_of(traced, fused, gains_ns),
         method="assumed_rate",
     )
