@@ -215,6 +215,15 @@ def test_cudnns_attention_leads_in_generation(analysed):
 
 
 @needs_reference
+def test_the_profiler_costs_what_the_measured_step_shows(analysed):
+    """The host limits this step, so the profiler's time on the host is all that a traced step takes longer."""
+    run = analysed(*sorted((RECORDINGS / "jobs").glob("gen.*")))
+    longer_ns = value(run, "SELECT step_ns - plain_step_ns FROM summary WHERE plain_step_method = 'measured'")
+    own = "FROM host_time JOIN step_classes c USING (class_id) WHERE cause = 'profiler' AND c.name = 'decode'"
+    assert value(run, f"SELECT host_time.step_ns {own}") == pytest.approx(longer_ns, rel=0.1)
+
+
+@needs_reference
 def test_the_fused_optimiser_wins_once_the_host_is_no_limit(analysed):
     """In another run of that model, which the GPU limited, it took 4.6 ms off a step."""
     run = analysed(*sorted((RECORDINGS / "jobs").glob("one_run.*")))

@@ -144,6 +144,22 @@ def _driving_thread(
     return rows
 
 
+def _tracing_per_launch_ns(context: Context, process: int, windows: _Windows, calls_ns: Array) -> float:
+    """Return what tracing adds to the host's time for each launch.
+
+    The simulation estimates that. Where the step was also measured with no profiler, the estimate is corrected by what
+    the simulation missed of the difference between the traced step and the measured one.
+    """
+    step = next((each for each in context.read(SIMULATED_STEPS) if each.process == process and each.is_main), None)
+    if step is None:
+        return 0
+    calls = (np.searchsorted(calls_ns, windows.end_ns) - np.searchsorted(calls_ns, windows.start_ns))[windows.is_main]
+    if step.measured_ns is None or not calls.any():
+        return step.tracing_per_launch_ns
+    missed_ns = (step.step_ns - step.measured_ns) - (step.with_tracing_ns - step.simulated_ns)
+    return max(0, step.tracing_per_launch_ns + missed_ns / float(calls.mean()))
+
+
 def _of_process(context: Context, process: RunProcess, track: Track) -> list[HostTime]:
     *columns, gpu = context.arrays(_WINDOWS.format(process.process))
     windows = _Windows(*columns) if len(gpu) else _Windows.between(track.edges[[1, -1]])
@@ -154,10 +170,8 @@ def _of_process(context: Context, process: RunProcess, track: Track) -> list[Hos
     (calls_ns,) = context.arrays(
         f"SELECT DISTINCT call_ns FROM _activities WHERE process = {process.process} AND call_ns IS NOT NULL ORDER BY 1"
     )
-    simulated = [each for each in context.read(SIMULATED_STEPS) if each.process == process.process]
-    rows = _driving_thread(
-        process.rank, track, windows, idle, (calls_ns, simulated[0].tracing_per_launch_ns if simulated else 0)
-    )
+    tracing_ns = _tracing_per_launch_ns(context, process.process, windows, calls_ns)
+    rows = _driving_thread(process.rank, track, windows, idle, (calls_ns, tracing_ns))
     if own := slices.of_process(context, process):
         rows += _other_threads(process.rank, own, windows, {place.tid for place in track.places} - {None})
     return rows
