@@ -99,6 +99,31 @@ def test_the_hooks_marks_correct_the_wall_clock():
     )
 
 
+def test_the_hooks_own_work_between_two_steps_is_in_neither():
+    """It saves the names for 3 s after the fifth step. The sample that follows gives all that time to line 5."""
+    trace, samples, now = Trace(), Samples(), S
+    trace.mark("kpipe::mark slowed", now + 4 * 22 * MS)
+    for step in range(20):
+        began, now = now, now + 3 * S * (step == 5)
+        if step == 5:
+            trace.mark("kpipe::mark resumed", now)
+        samples.add(began, now + 12 * MS, 5)
+        trace.range("step", now, end := trace.kernel(PRODUCT, now + 12 * MS, 10 * MS))
+        samples.add(now + 12 * MS, now := end, 99)
+    run = analyze(trace.write(), written(samples))
+    assert value(run, "SELECT step_ns FROM host_time WHERE location = 'train.py:5'") == pytest.approx(12 * MS, rel=0.02)
+
+
+def test_each_line_of_a_library_has_its_own_fix():
+    trace, samples = serial({(("trainer.py", "a"), 20): 12, (("peft.py", "b"), 20): 6})
+    for frame in samples.line["frames"]:
+        frame[0] = frame[0].replace("plumbing", "library")
+    run = analyze(trace, written(samples))
+    assert mapping(run, "SELECT model_location, saved_ns / 1e6 FROM fixes WHERE code = 'host_work'") == pytest.approx(
+        {"trainer.py:1": 0.9 * 12, "peft.py:1": 0.9 * 6}, rel=0.01
+    )
+
+
 def with_workers(idle_cores):
     """Two workers take 80 ms of CPU time for a batch, so a step of 10 ms waits for 30."""
     trace, samples = serial({(*WAIT_FOR_LOADER, 20): 30}, cores=32, idle_cores=idle_cores)

@@ -67,6 +67,25 @@ time.sleep(0.6)
     assert "hunter" not in next(Path("run/raw").glob("samples-*")).read_text()
 
 
+@needs_pytorch
+def test_a_module_of_pytorchs_own_that_recompiles_has_the_line_that_calls_it():
+    Path("train.py").write_text("""\
+import time, torch
+def slowly(graph, inputs):
+    time.sleep(0.6)
+    return graph
+model = torch.nn.Sequential(torch.nn.Linear(4, 1))
+compiled = torch.compile(model, backend=slowly, dynamic=False)
+optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
+for length in 2, 2, 2, 3:
+    compiled(torch.ones(length, 4)).sum().backward()
+    optimiser.step()
+time.sleep(0.6)
+""")
+    cli(*CAPTURE, env={"KPIPE_NSYS": "/absent"})
+    assert row("run", "SELECT function, location FROM recompiles") == {"function": "forward", "location": "train.py:9"}
+
+
 @pytest.mark.parametrize(
     ("reason", "kept"),
     [

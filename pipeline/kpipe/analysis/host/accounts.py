@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from kpipe.analysis.attribution.joining import SLOWED
 from kpipe.analysis.host import driving, slices
 from kpipe.analysis.host.slices import Slices
 from kpipe.analysis.host.track import Place, Track
@@ -61,11 +62,16 @@ class SampleFigures:
 
 HOST_TIME, GAP_PLACES = Table("_host_time", HostTime), Table("_gap_places", GapPlace)
 SAMPLE_FIGURES = Table("_sample_figures", SampleFigures)
+_TABLES = "_steps", "_marks", "_activities", "_every_event"
 _GAPS = "SELECT activity_id, start_ns - gap_ns, start_ns FROM _every_event WHERE gap_ns > 0 AND {} ORDER BY start_ns"
 # On the host, a step lasts from the last call of the step before to its own last call. The first has none before it.
+# Where the hook was at work in between, the step begins when that has ended.
 _WINDOWS = """
-SELECT coalesce(previous_ns, least(start_ns, first_call_ns)), last_call_ns, class_id, kind = 'steady', gpu FROM (
-    SELECT *, lag(last_call_ns) OVER (ORDER BY step_id) AS previous_ns
+SELECT greatest(coalesce(previous_ns, least(start_ns, first_call_ns)), resumed_ns), last_call_ns, class_id,
+    kind = 'steady', gpu
+FROM (
+    SELECT *, lag(last_call_ns) OVER (ORDER BY step_id) AS previous_ns,
+        (SELECT max(s.end_ns) FROM _slowed_stretches s WHERE s.process = {0} AND s.end_ns < last_call_ns) AS resumed_ns
     FROM _steps WHERE process = {0} AND gpu = (SELECT min(gpu) FROM _steps WHERE process = {0})
 ) WHERE class_id IS NOT NULL QUALIFY previous_ns IS NOT NULL OR count(*) OVER (PARTITION BY class_id) = 1 ORDER BY 1
 """
@@ -202,7 +208,7 @@ def _figures(rank: int | None, log: Facts) -> SampleFigures:
 
 @node(
     "the host's time",
-    reads=[*driving.READS, PROCESSES, PLACEMENTS, SIMULATED_STEPS, "_steps", "_marks", "_activities", "_every_event"],
+    reads=[*driving.READS, *_TABLES, PROCESSES, PLACEMENTS, SIMULATED_STEPS, SLOWED],
     makes=[HOST_TIME, GAP_PLACES, SAMPLE_FIGURES],
     in_parts=True,
 )

@@ -43,7 +43,10 @@ def _figures(inputs: Sequence[Facts], key: str, rank: int | None) -> list[tuple[
 
 
 def _launches_in_hooks_step(context: Context, process: RunProcess, first_ns: int, last_ns: int) -> float | None:
-    """Return the size of a step as the hook tells steps: by its marks in the trace, or else by those that it named."""
+    """Return the size of a step as the hook tells steps: by its marks in the trace, or else by those that it named.
+
+    The steps were timed together, with any other work between them, so it is their mean size that counts.
+    """
     (marks,) = context.arrays(
         f"SELECT time_ns FROM _marks WHERE process = {process.process} AND key = '{Mark.STEP}'"
         f" AND time_ns BETWEEN {first_ns} AND {last_ns} ORDER BY 1"
@@ -52,7 +55,7 @@ def _launches_in_hooks_step(context: Context, process: RunProcess, first_ns: int
         (calls,) = context.arrays(
             f"SELECT call_ns FROM _activities WHERE process = {process.process} AND call_ns > 0 ORDER BY 1"
         )
-        return float(np.median(np.diff(np.searchsorted(calls, marks))))
+        return float(np.mean(np.diff(np.searchsorted(calls, marks))))
     for facts, figures in _figures(lenders.other_runs(context.inputs), "recorded_steps", process.rank):
         if figures["recorded_steps"]:
             return facts.count("activities") / figures["recorded_steps"]

@@ -18,10 +18,10 @@ from pathlib import Path
 from time import monotonic, sleep, thread_time_ns, time_ns
 from typing import Any
 
-from . import recompiles
 from .cores import Cores
 from .log import identity
 from .plan import SAMPLING_FLAG, Plan
+from .recompiles import Recompiles
 from .stacks import Stacks
 
 PERIOD_S, _WRITE_EVERY_S, _LONGEST_S = 0.006, 0.25, 300
@@ -48,7 +48,7 @@ class _Sampler:
         self.marks: list[tuple[str, int]] = []
         self._stacks = Stacks(_thread.get_ident(), os.getpid())
         self._own_switch_s: float | None = None  # the program's, while it is shortened
-        self._recompiles: set[tuple[str, str, str]] = set()
+        self._recompiles = Recompiles(_thread.get_ident())
         self._running = _thread.allocate_lock()
         _thread.start_new_thread(self._run, ())
 
@@ -117,9 +117,12 @@ class _Sampler:
 
     def _of_the_process(self, cores: Cores) -> dict[str, object]:
         marks, self.marks = self.marks, []
-        new = [each for each in dict.fromkeys(recompiles.so_far()) if each not in self._recompiles]
-        self._recompiles.update(new)
-        return {"marks": marks, "recompiles": new, "cores": cores.allowed, "idle_cores": cores.idle()}
+        return {
+            "marks": marks,
+            "recompiles": self._recompiles.new(),
+            "cores": cores.allowed,
+            "idle_cores": cores.idle(),
+        }
 
     def stop(self) -> None:
         """End the sampling, and wait until the last samples are written."""

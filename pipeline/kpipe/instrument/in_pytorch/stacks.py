@@ -16,7 +16,8 @@ _NOTABLE_COLLECTION_NS = 100_000
 _MAY_DEADLOCK = (3, 11) <= sys.version_info < (3, 11, 9)  # if garbage is collected inside sys._current_frames
 
 
-def _current_frames() -> dict[int, Any]:
+def current_frames() -> dict[int, Any]:
+    """Return the innermost frame of each thread."""
     if not (_MAY_DEADLOCK and gc.isenabled()):
         return sys._current_frames()
     gc.disable()
@@ -29,7 +30,7 @@ def _current_frames() -> dict[int, Any]:
 def _read(threads: dict[int, int]) -> list[tuple[int, int, tuple[Any, ...]]]:
     """Return each thread's id, instruction and stack. No frame outlives this, as it would keep its tensors alive."""
     found = []
-    for ident, frame in _current_frames().items():
+    for ident, frame in current_frames().items():
         if ident in threads:
             instruction = frame.f_lasti
             stack: list[Any] = []

@@ -19,6 +19,7 @@ def _what(row: Row) -> str:
     cause = row["cause"]
     named = _WORDS.get(cause or "", (cause or "").replace("_", " "))
     function = f"{row['function']}()" if row["function"] and row["function"] != "<module>" else None
+    function = row["model_location"] if row["location"] and row["model_location"] else function
     parts = (
         "a worker" if row["is_worker"] else named,
         row["operator"] or (None if cause and not row["is_worker"] else function),

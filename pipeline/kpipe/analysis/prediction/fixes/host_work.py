@@ -37,7 +37,7 @@ _BY_CAUSE = {
     "waiting": ("Do not wait for another process in the step", "Ask for the next result before this one is needed."),
 }
 _ANYWHERE = "garbage_collection", "allocating"  # these strike at whatever line happens to run
-_Key = tuple[str | None, str | None]  # a cause and a line
+_Key = tuple[str | None, str | None, str | None]  # a cause, the user's line and a library's
 
 
 def _stalls(traced: Traced) -> Array:
@@ -47,8 +47,9 @@ def _stalls(traced: Traced) -> Array:
 
 
 def _at(traced: Traced, key: _Key) -> Array:
-    cause, location = key
+    cause, location, model_location = key
     at_line = traced.where("host_location", location) | (cause in _ANYWHERE)
+    at_line &= traced.where("host_model_location", model_location) | (cause in _BY_CAUSE)
     return np.asarray(_stalls(traced) & traced.where("host_cause", cause) & at_line)
 
 
@@ -81,8 +82,11 @@ def _proposal(step: Step, key: _Key) -> Proposal:
 def propose(step: Step) -> list[Proposal]:
     """Propose it for the loader, and for the places at which the host spends over a millisecond at a time."""
     traced, by_key = step.slowest.traced, Counter[_Key]()
-    for event in traced.rows.filter(_stalls(traced)).select(["host_cause", "host_location", "own_ns"]).to_pylist():
-        cause, location, own_ns = event.values()
-        by_key[cause, None if cause in _ANYWHERE else location] += own_ns
+    stalls = traced.rows.filter(_stalls(traced))
+    for event in stalls.select(["host_cause", "host_location", "host_model_location", "own_ns"]).to_pylist():
+        cause, location, model_location, own_ns = event.values()
+        by_key[cause, None if cause in _ANYWHERE else location, None if cause in _BY_CAUSE else model_location] += (
+            own_ns
+        )
     proposals = [loader.propose(step), *(_proposal(step, key) for key, _ in by_key.most_common(_MOST_PLACES))]
     return [each for each in proposals if each]
