@@ -14,6 +14,7 @@ from kpipe.api import (
     measure_energy,
     open,
     report,
+    tune,
     whatif,
 )
 from kpipe.core.errors import KpipeError
@@ -25,5 +26,6 @@ from kpipe.version import VERSION as __version__
 
 __all__ = [
     "Comparison", "Energy", "KpipeError", "Prediction", "Run", "__version__", "analyze", "annotate", "bench",
-    "calibrate", "capture", "demo", "diff", "doctor", "export", "measure", "measure_energy", "open", "report", "whatif",
+    "calibrate", "capture", "demo", "diff", "doctor", "export", "measure", "measure_energy", "open", "report", "tune",
+    "whatif",
 ]  # fmt: skip

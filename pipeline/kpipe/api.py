@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, overload
 from kpipe.analysis.compare.result import Comparison
 from kpipe.analysis.keywords import AnalysisKeywords
 from kpipe.analysis.prediction.result import Prediction
-from kpipe.capturing.keywords import CaptureKeywords
+from kpipe.capturing.keywords import CaptureKeywords, TuneKeywords
 from kpipe.core import progress
 from kpipe.core.errors import KpipeError
 from kpipe.core.keywords import as_list, takes
@@ -100,6 +100,21 @@ def capture(
             signal.raise_signal(result.signal)
         runs.append(result.run or Run(result.path))
     return runs[0] if power_limits is None else runs
+
+
+@takes(TuneKeywords)
+def tune(command: Command, **options: "Unpack[TuneKeywords]") -> Run:
+    """Capture a PyTorch program in a sandbox, really make changes to it, time them and check their results.
+
+    The arguments are the options of `kpipe tune`. The tables `trials`, `tuned` and `tuned_lines` have what was found.
+    """
+    check_can_record()
+    from kpipe.capturing import arguments, session
+
+    (result,) = session.captures(arguments.tuning_settings(command, options))
+    if result.signal:
+        signal.raise_signal(result.signal)
+    return result.run or Run(result.path)
 
 
 def whatif(

@@ -71,6 +71,8 @@ def test_sampled_work_has_its_line_its_cause_and_its_fix():
     assert rows(run, "SELECT DISTINCT cause, host_location FROM idle") == [
         {"cause": "host", "host_location": "train.py:5"}
     ]
+    outer = json.loads(cli("sql", run.path, "--recipe", "host_by_outer_line", "--format=json").stdout)[0]
+    assert (outer["line"], outer["step_ms"]) == ("train.py:20", pytest.approx(12))
     assert "f5()" in cli("show", run.path).stdout.partition("The host in one step")[2]
 
 

@@ -112,7 +112,8 @@ FIRST_ROWS = {
 }
 
 
-@pytest.mark.parametrize("name", catalogue.sql_files("recipes"))
+# test_host_time.py has the samples that the other one needs.
+@pytest.mark.parametrize("name", sorted(set(catalogue.sql_files("recipes")) - {"host_by_outer_line"}))
 def test_recipes(on_paper, name):
     first = json.loads(cli("sql", on_paper.path, "--recipe", name, "--format=json").stdout)[0]
     for column, expected in FIRST_ROWS[name].items():

@@ -7,7 +7,7 @@ from kpipe.analysis.energy import by_gpu
 from kpipe.analysis.host import accounts as host_accounts
 from kpipe.analysis.host import driving, recompiles
 from kpipe.analysis.merge import inputs, kernels, parts, power_clock
-from kpipe.analysis.prediction import ranking
+from kpipe.analysis.prediction import ranking, trials
 from kpipe.analysis.roofline import ceilings, formula_work, profiles, work
 from kpipe.analysis.simulation import measured, plain_step
 from kpipe.analysis.steps import accounts, detection
@@ -47,6 +47,7 @@ PYTHON_NODES = [
     host_accounts.account_for_host,
     recompiles.collect_recompiles,
     ranking.rank_fixes,
+    trials.predict_trials,
 ]
 
 

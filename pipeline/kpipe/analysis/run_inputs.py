@@ -30,6 +30,7 @@ _RECORDINGS = (
     "replay-*.jsonl",
     "program-*.jsonl",
     "samples-*.jsonl",
+    "trials.json",
     "*.pt.trace.json",
 )
 # What is made from each kind of file.

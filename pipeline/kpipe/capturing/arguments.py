@@ -3,15 +3,15 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from kpipe.analysis.arguments import option_changes
 from kpipe.analysis.keywords import StoredKeywords
-from kpipe.capturing.keywords import RecordingKeywords
+from kpipe.capturing.keywords import CaptureKeywords, RecordingKeywords, TuneKeywords
 from kpipe.capturing.settings import Settings
 from kpipe.core.errors import KpipeError
-from kpipe.core.keywords import as_list, checked
+from kpipe.core.keywords import as_list, checked, declared
 from kpipe.core.paths import StrPath
 from kpipe.launchers import nsys
 
@@ -62,3 +62,10 @@ def settings(
     }
     taken = {each.name: own[each.name] for each in fields(Settings) if each.name in own}
     return Settings(command=words, analysis=changes, **taken)
+
+
+def tuning_settings(command: str | Sequence[StrPath], given: Mapping[str, Any]) -> Settings:
+    """Return the settings of a capture that goes on to trials. It needs neither counters nor the energy replay."""
+    defaults = {name: keyword.default for name, (_, keyword) in declared(CaptureKeywords).items()}
+    budget_s = checked(TuneKeywords, given)["budget_s"]
+    return replace(settings(command, None, defaults | dict(given) | {"counters": False}), budget_s=budget_s)

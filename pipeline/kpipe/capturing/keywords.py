@@ -112,3 +112,15 @@ class RecordingKeywords(OutputKeywords, total=False):
 
 class CaptureKeywords(RecordingKeywords, StoredKeywords, total=False):
     """All options of `kpipe capture` but --power-limits, which decides what the function returns."""
+
+
+class TuneKeywords(OutputKeywords, total=False):
+    """All options of `kpipe tune`."""
+
+    budget: Annotated[
+        float | str,
+        Keyword("TIME", "Longest that the trials may take, after the capture.", _seconds, "5m", kept_as="budget_s"),
+    ]
+    in_place: Annotated[
+        bool, Keyword(None, "The workload is safe to start again and to end, so it needs no sandbox.", default=False)
+    ]

@@ -12,6 +12,7 @@ from kpipe.capturing.process import python_hook
 from kpipe.instrument import in_pytorch
 from kpipe.instrument.in_pytorch.plan import SAMPLING_FLAG, Plan
 
+PACKAGE = "_kpipe_in_pytorch"  # the name under which the workload imports instrument/in_pytorch
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
 Logged = dict[str, Any]  # the last value of each key in one process's log
@@ -31,7 +32,7 @@ def may_be_pytorch(command: Sequence[str]) -> bool:
 def install(plan: Plan, folder: Path, environment: dict[str, str]) -> dict[str, str]:
     """Put the hook into an empty folder, and return the environment in which a PyTorch program follows the plan."""
     package = Path(in_pytorch.__file__).parent
-    shutil.copytree(package, folder / "_kpipe_in_pytorch", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(package, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
     if plan.samples:
         (folder / SAMPLING_FLAG).touch()
     hook = Path(python_hook.__file__).with_name("pytorch_hook.py")

@@ -13,7 +13,8 @@ from kpipe.core.errors import KpipeError
 from kpipe.gpu.selection import choose_gpus
 
 
-def _check_program(program: str) -> None:
+def check_program(program: str) -> None:
+    """Refuse a program that cannot be started."""
     if not shutil.which(program):
         hint = f" Did you mean ./{program}?" if Path(program).is_file() and "/" not in program else ""
         raise KpipeError(f"{program}: no such program, or it is not executable.{hint}")
@@ -45,6 +46,11 @@ class Recorder:
         for kind in passes.PASSES:
             if kind.is_demanded(settings):
                 self._check_pass(kind.name, result)
+        if settings.is_tuning and not settings.in_place and machine.sandbox_obstacle:
+            raise KpipeError(
+                f"tuning starts the workload many times, and no sandbox can be made here ({machine.sandbox_obstacle}). "
+                "If it is safe to start again and to end at any moment, add --in-place."
+            )
         if not settings.in_place and (len(settings.power_limits) > 1 or "counters" in settings.require):
             result.hints["sandbox_obstacle"] = obstacle = machine.sandbox_obstacle
             if obstacle and "counters" in settings.require:
@@ -54,7 +60,7 @@ class Recorder:
                 )
         if settings.build:
             build_command.run(settings.build)
-        _check_program(settings.command[0])
+        check_program(settings.command[0])
         return result
 
     def check(self, name: str) -> PassResult:

@@ -250,6 +250,8 @@ class Session:
 
 def _capture(settings: Settings, show: Show | None) -> Result:
     rank = None if settings.on else ranks.this_rank()
+    if rank and settings.is_tuning:
+        raise KpipeError("tuning starts all ranks itself, on one machine: use `kpipe tune -- torchrun …`")
     if rank and (settings.build or settings.power_limits):
         raise KpipeError("under srun or mpirun every rank would do --build and --power-limits: do those beforehand")
     path = output.path_of(settings, rank)

@@ -36,6 +36,7 @@ class Settings:
     build: str | None = None
     counter_budget_s: float | None = None
     timeout_s: float | None = None
+    budget_s: float | None = None  # for the trials of `kpipe tune`
     send: list[str] = field(default_factory=list)
     require: list[str] = field(default_factory=list)
     gpus: list[str] = field(default_factory=list)
@@ -62,8 +63,13 @@ class Settings:
 
     @property
     def is_real(self) -> bool:
-        """Whether this capture is the program's one real run. Of a sweep's, only the first is."""
-        return not self.power_limits or self.power_limit_w in (None, self.power_limits[0])
+        """Whether this capture is the program's one real run. Of a sweep's only the first is, and tuning has none."""
+        return not self.is_tuning and (not self.power_limits or self.power_limit_w in (None, self.power_limits[0]))
+
+    @property
+    def is_tuning(self) -> bool:
+        """Whether changes are tried after the trace."""
+        return self.budget_s is not None
 
     @property
     def is_bounded(self) -> bool:

@@ -20,9 +20,11 @@ from kpipe.cli import (
     lists,
     mcp,
     report,
+    rerun,
     show,
     sql,
     tables,
+    tune,
     whatif,
 )
 from kpipe.core.errors import KpipeError
@@ -35,6 +37,8 @@ _BROKEN_PIPE = 141  # the status of a program that SIGPIPE ended
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 # Options after the workload's name are the workload's.
 app.command(cls=lists.ListsCommand, context_settings={"allow_interspersed_args": False})(capture.capture)
+app.command(context_settings={"allow_interspersed_args": False})(tune.tune)
+app.command()(rerun.run)
 app.command()(analyze.analyze)
 app.command()(sql.sql)
 app.command()(show.show)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from kpipe.analysis.keywords import PowerLogKeywords
 from kpipe.capturing.keywords import CaptureKeywords
@@ -12,7 +12,7 @@ from kpipe.core.systems import check_can_record
 
 @shared.with_options(CaptureKeywords, leaving_out=PowerLogKeywords.__annotations__)
 def capture(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The workload, with its arguments.")],
+    command: shared.Workload,
     power_limits: shared.PowerLimits = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the commands, and run nothing.")] = False,
     **options: Any,

@@ -30,6 +30,7 @@ class PlainFormat(StrEnum):
 
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+Workload = Annotated[list[str], Argument(metavar="-- COMMAND...", help="The workload, with its arguments.")]
 ResultFormat = Annotated[Format, Option("--format", help="How to print the rows.")]
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="RUN", help="The run folder; by default reports/NAME.")

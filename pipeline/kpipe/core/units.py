@@ -59,6 +59,11 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}" if 0 < abs(share) < 0.0995 or 0.995 < share < 0.9995 else f"{share:.0%}"
 
 
+def relative(error: float) -> str:
+    """Format a relative error: as a percentage, or as a power of ten where it is tiny."""
+    return percent(error) if error >= 0.001 else f"{error:.0e}".replace("e-0", "e-") if error else "0"
+
+
 def joules(value: float | None) -> str:
     """Format an energy."""
     return scaled(value, "J")

@@ -214,6 +214,9 @@ TABLES = {
             Field("reason", _TEXT, "The guard that failed."),
         ],
     ),
+    "searches": FactTable(
+        "One row for a search of `kpipe tune`.", [Field("search", _TEXT, "JSON of its trials and of what it has kept.")]
+    ),
     "marks": FactTable(
         "One row per amount that kpipe.annotate declared for its thread's open range, and per mark of the hook.",
         [

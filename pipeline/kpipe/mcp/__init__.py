@@ -21,6 +21,7 @@ Result = dict[str, Any]
 _MOST_CHANGES, _MOST_LISTED, _LONGEST_ERROR = 15, 20, 2000
 _INSTRUCTIONS = """kpipe says what to change in a GPU program, and how much time and energy that will win.
 A run is a folder. Record one in a shell with `kpipe capture -o RUN -- COMMAND`, or make one from files with `analyze`.
+For PyTorch, `kpipe tune -o RUN -- COMMAND` in a shell also makes the changes and times them.
 Read `fixes`, make a change, capture again, and check it with `diff`. `tables` describes what `sql` can read.
 Times are in ns and energies in joules. Null means unknown, and the findings then say why."""
 _SUMMARY = """
@@ -63,6 +64,7 @@ def fixes(run: str) -> Result:
     """Give what one steady step of a run costs, and the changes worth making, the best first.
 
     Each saving is for one step with no profiler, with an interval. Savings do not add up: see `together` or `whatif`.
+    A run of `kpipe tune` also has `trials`, whose measurements outrank the predictions, and the lines to paste.
     """
     return {
         "run": run,
@@ -71,6 +73,9 @@ def fixes(run: str) -> Result:
         "fixes": _records(run, _FIXES),
         "together": _records(run, "FROM fixes_together"),
         "plan": _records(run, "FROM plan"),
+        "trials": _records(run, "FROM trials"),
+        "tuned": _records(run, "SELECT * EXCLUDE (changes) FROM tuned"),
+        "tuned_lines": _records(run, "FROM tuned_lines"),
         "findings": _records(run, "SELECT severity, code, gpu, message, remedy FROM findings"),
     }
 

@@ -29,6 +29,14 @@ def _outcome(fix: Row) -> str:
     return f"saves {saved}, and leaves {units.duration(fix['after_ns'])}. Then {LIMITS[fix['next_limit']]} the limit."
 
 
+def _tried(fix: Row) -> str:
+    if fix["trial"] is None:
+        return ""
+    gain = f"it made the step {fix['measured_speedup'] or 1:.2f} times as fast"
+    words = {"kept": gain, "no_gain": "it won nothing", "differs": "it changed the results", "failed": "it failed"}
+    return f" In trial {fix['trial']} {words.get(fix['trial_status'], 'it took too long')}."
+
+
 def _placed(connection: Connection, table: str) -> list[Row]:
     query = f"""
         SELECT f.*, coalesce(nullif(concat_ws(', from ', model_location, location), ''), path) AS place
@@ -39,7 +47,7 @@ def _placed(connection: Connection, table: str) -> list[Row]:
 
 def fixes(connection: Connection) -> list[Row]:
     """Return the rows of `fixes`, each with the `place` at which to make it and a sentence on its `outcome`."""
-    return [{**fix, "outcome": f"It {_outcome(fix)}"} for fix in _placed(connection, "fixes")]
+    return [{**fix, "outcome": f"It {_outcome(fix)}{_tried(fix)}"} for fix in _placed(connection, "fixes")]
 
 
 def plan(connection: Connection) -> list[Row]:

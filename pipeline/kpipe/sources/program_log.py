@@ -3,7 +3,7 @@
 The first line names the process. Of the other keys, the last value counts:
   peak_memory_bytes  the most that tensors have taken at once, and is_final, whether the program had ended then
   step_ns            the mean of some steps that ran with no profiler
-  stepping, named, steps, enough_at, obstacle, failure   the hook's progress, which only the capture reads
+  stepping, sign, named, steps, enough_at, obstacle, failure   the hook's progress, which only the capture reads
 """
 
 import msgspec

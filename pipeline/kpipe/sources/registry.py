@@ -15,7 +15,7 @@ from kpipe.core.options import Options
 from kpipe.core.text import as_utf8
 from kpipe.facts.builder import FactsBuilder
 from kpipe.facts.model import Facts
-from kpipe.sources import bench_log, program_log, refusals, replay_log, stack_samples, text
+from kpipe.sources import bench_log, program_log, refusals, replay_log, stack_samples, text, trial_log
 from kpipe.sources.ncu import csv_pages, text_pages
 from kpipe.sources.ncu import report as ncu_report
 from kpipe.sources.nsys import parquet, sqlite, stats
@@ -35,6 +35,7 @@ SOURCES: list[Source] = [
     replay_log.SOURCE,
     program_log.SOURCE,
     stack_samples.SOURCE,
+    trial_log.SOURCE,
     pytorch_trace.SOURCE,
     *refusals.BY_FIRST_BYTES,
     own_log.SOURCE,

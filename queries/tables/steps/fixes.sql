@@ -20,7 +20,14 @@ CREATE TABLE fixes (
     model_location VARCHAR, -- As in `launches`.
     saved_low_j DOUBLE,   -- Low end of the interval of saved_j.
     saved_high_j DOUBLE,  -- High end.
-    main_after_ns DOUBLE  -- As after_ns, for a step of the main class without its share of the others.
+    main_after_ns DOUBLE, -- As after_ns, for a step of the main class without its share of the others.
+    trial INTEGER,        -- The position in `trials` of the first that kept it, or else of the first that made it.
+    trial_status VARCHAR, -- That trial's status.
+    measured_speedup DOUBLE -- How much faster it made the step there, on top of the changes before it.
 );
 
-FROM _fixes ORDER BY position;
+WITH tried AS (
+    SELECT code, fix_title AS title, position AS trial, status AS trial_status, speedup AS measured_speedup FROM _trials
+    QUALIFY row_number() OVER (PARTITION BY code, fix_title ORDER BY status <> 'kept', position) = 1
+)
+FROM _fixes LEFT JOIN tried USING (code, title) ORDER BY position;

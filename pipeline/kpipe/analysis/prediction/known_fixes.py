@@ -23,6 +23,7 @@ from kpipe.analysis.prediction.fixes import (
 )
 from kpipe.analysis.prediction.needs import Need
 from kpipe.analysis.prediction.step import TABLES, Step
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange
 
 
 class KnownFix(Protocol):
@@ -50,6 +51,19 @@ FIXES: dict[str, KnownFix] = {
     "kernel": kernel,
     "overlap_communication": overlap_communication,
     "cuda_graphs": cuda_graphs,
+}
+# Those that `kpipe tune` can really make, each with its code. Where the plan is silent, they are tried in this order.
+LIVE_CHANGES: dict[type[LiveChange], str] = {
+    loader.MoreWorkers: "host_work",
+    pin_memory.PinnedBatches: "pin_memory",
+    attention_backend.OtherAttention: "attention_backend",
+    tensor_cores.Tf32: "tensor_cores",
+    mixed_precision.Autocast: "mixed_precision",
+    channels_last.ChannelsLast: "channels_last",
+    fused_optimizer.FusedOptimiser: "fused_optimizer",
+    fuse.Compile: "fuse",
+    cuda_graphs.CudaGraphs: "cuda_graphs",
+    cudnn_benchmark.CudnnBenchmark: "cudnn_benchmark",
 }
 READS = [
     *TABLES,

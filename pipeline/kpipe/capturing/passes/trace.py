@@ -107,7 +107,8 @@ class Trace(Pass):
         if self.machine.rank and self.machine.rank.number > 0:
             return
         profiler = "nsys" if self.machine.nsys else "PyTorch's profiler, as nsys was not found"
-        again = "" if self.settings.is_real else " again" if self.settings.in_place else " again, in a sandbox,"
+        again = " again" if self.settings.power_limits and not self.settings.is_real else ""
+        again += "" if self.settings.is_real or self.settings.in_place else f"{',' * bool(again)} in a sandbox,"
         sampling = ", and sampling power" if self._power.is_sampling else ""
         progress.say(f"running the workload{again} under {profiler}{sampling}.")
 
@@ -116,7 +117,7 @@ class Trace(Pass):
         report_stem = "" if self.settings.keep_report else folder / f"trace{self._suffix}"
         self._guard = Guard(machine.token, *([machine.nsys.path, report_stem] if machine.nsys else []))
         machine.stack.callback(self._guard.close)
-        samples = self.settings.names_real_run and not restart
+        samples = self.settings.names_real_run
         hook_plan = plan.Plan(str(folder), self._label, self._actions(), traces_gpu=not machine.nsys, samples=samples)
         environment = pytorch_hooks.install(hook_plan, hook_folder, self._guard.environment)
         environment |= nsys.ENVIRONMENT if machine.nsys else {}
@@ -161,9 +162,8 @@ class Trace(Pass):
     def _let_go(self) -> None:
         """Leave the workload to run on, or end it if it was started only for the trace."""
         workload = self._workload
-        self._was_ended = (
-            self._closed_early and workload.is_running() and (self.settings.stop or not self.settings.is_real)
-        )
+        is_stopped = self.settings.stop and workload.is_running()
+        self._was_ended = self._closed_early and (is_stopped or not self.settings.is_real)
         if self._was_ended:
             workload.end(signal.SIGTERM)
         elif self._stopped_by:

@@ -54,6 +54,32 @@ class Guard:
         self._process.communicate(cleanup.DISMISSED.encode())
 
 
+class Background:
+    """A command with no input, and with all output in `log`. Its environment is a Guard's."""
+
+    def __init__(self, command: Sequence[str], log: Path, environment: dict[str, str]) -> None:
+        self._token = environment[cleanup.VARIABLE]
+        with log.open("ab") as out:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=out, stderr=out, env=environment, start_new_session=True
+            )
+
+    def status(self) -> int | None:
+        """Return its exit status, or None while it runs."""
+        return self._process.poll()
+
+    def end(self, by_force: bool) -> int:
+        """End it and all that it has started. By force, no handler of its runs, and so none can save a checkpoint."""
+        if self.status() is None:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                os.killpg(
+                    self._process.pid, signal.SIGKILL if by_force else signal.SIGINT
+                )  # ncu closes its report then
+                self._process.wait(2 * cleanup.GRACE_S)
+        cleanup.sweep(self._token)
+        return self._process.wait()
+
+
 def run_watched(
     command: Sequence[str],
     log: Path,
@@ -61,22 +87,10 @@ def run_watched(
     should_stop: Callable[[], bool],
     by_force: bool = False,
 ) -> Outcome:
-    """Run a command with no input and all output in `log`, until it ends or `should_stop` says so.
-
-    If it is stopped `by_force`, no handler of the program's runs, and so none can save a checkpoint.
-    """
-    with log.open("ab") as out:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=out, stderr=out, env=environment, start_new_session=True
-        )
-    stopped = False
-    while not stopped and process.poll() is None:
+    """Run a command in the background, until it ends or `should_stop` says so."""
+    process, stopped = Background(command, log, environment), False
+    while not stopped and process.status() is None:
         stopped = should_stop()
         time.sleep(_POLL_S)
-    if stopped:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGKILL if by_force else signal.SIGINT)  # ncu closes its report on SIGINT
-            process.wait(2 * cleanup.GRACE_S)
-    cleanup.sweep(environment[cleanup.VARIABLE])
-    status = process.wait()
+    status = process.end(by_force)
     return Outcome(None if stopped else status, stopped)

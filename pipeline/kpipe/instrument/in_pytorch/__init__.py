@@ -15,13 +15,18 @@ from types import ModuleType
 
 def _begin(described: str) -> None:
     from .log import Log
-    from .plan import Plan
+    from .plan import Plan, Tune
 
     plan = Plan.from_json(described)
     log = Log(plan)
     try:
         from .program import Program
 
+        for action in plan.actions:
+            if isinstance(action, Tune):
+                from .tuning import tuner
+
+                tuner.prepare(action, log)
         Program(plan, log)  # its watcher keeps it alive
     except Exception as error:
         log.failure(error)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import profiling, sampling, watching
-from .boundaries import has_gpu_build
-from .plan import Action, Collect, End, Follow, Name, Replay, SaveTrace, Skip, Time
+from .boundaries import has_gpu
+from .plan import Action, Collect, End, Follow, Name, Replay, SaveTrace, Skip, Time, Tune
 
 if TYPE_CHECKING:
     from .program import Program
@@ -102,7 +102,7 @@ class _Stopwatch:
 
     @staticmethod
     def _now() -> Any:
-        if not has_gpu_build():
+        if not has_gpu():
             return time.perf_counter_ns()
         event = torch.cuda.Event(enable_timing=True)
         event.record()
@@ -110,7 +110,7 @@ class _Stopwatch:
 
     def elapsed_ns(self) -> float:
         end = self._now()
-        if not has_gpu_build():
+        if not has_gpu():
             return float(end - self._start)
         end.synchronize()
         return float(1e6 * self._start.elapsed_time(end))
@@ -118,7 +118,7 @@ class _Stopwatch:
 
 @perform.register(Time)
 def _time(action: Time, program: Program) -> Iterator[None]:
-    cupti_remains = program.plan.traces_gpu and has_gpu_build() and not profiling.can_tear_down()
+    cupti_remains = program.plan.traces_gpu and has_gpu() and not profiling.can_tear_down()
     if not watching.IS_FREE or cupti_remains:
         return
     stopwatch, began, steps = _Stopwatch(), time.monotonic(), 0
@@ -140,6 +140,17 @@ def _replay(action: Replay, program: Program) -> Iterator[None]:
         yield
     program.watcher.stop()
     alone.run(list(collector.calls.values()), action.seconds, program.log.path("replay", ".part"))
+
+
+@perform.register(Tune)
+def _tune(action: Tune, program: Program) -> Iterator[None]:
+    from .tuning import tuner
+
+    # A model's first call comes before those of the other models in a step.
+    while program.boundary.sign != action.sign or not (program.boundary.trains or program.boundary.number):
+        yield
+    program.stop_watching()
+    tuner.take_over(program.boundary, list(program.boundaries.models.values()))
 
 
 @perform.register(End)

@@ -10,11 +10,13 @@ Among optimisers, and among models, the one with more parameters is the better s
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -26,11 +28,17 @@ MODULE_CALL = torch.nn.Module.__call__
 # Every optimiser's step runs inside a function that this decorator makes, and all of those share their code.
 _OPTIMISER_STEP = torch.optim.Optimizer.profile_hook_step(lambda: None)
 _FIRST_PATIENCE = 3
+_DRIVERS = "nvidiactl", "kfd", "dxg", "nvmap"  # in /dev: NVIDIA's, AMD's, WSL's and a Jetson's
+_HAS_GPU = (
+    bool(torch.version.cuda or torch.version.hip)
+    and any(Path("/dev", name).exists() for name in _DRIVERS)
+    and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+)
 
 
-def has_gpu_build() -> bool:
-    """Say whether this PyTorch can use a GPU, without waking the driver."""
-    return bool(torch.version.cuda or torch.version.hip)
+def has_gpu() -> bool:
+    """Say whether this PyTorch could use a GPU when it was imported, without waking the driver."""
+    return _HAS_GPU
 
 
 def _is_compiling() -> bool:
@@ -43,7 +51,7 @@ def can_act() -> bool:
     """Say whether this is the program's own work, at a moment when a profiler may be started or stopped."""
     if _is_compiling() or torch._C._current_graph_task_id() != -1 or torch.utils.data.get_worker_info():
         return False
-    return not has_gpu_build() or (torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing())
+    return not has_gpu() or (torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing())
 
 
 def _size(parameters: Iterable[Any]) -> int:
@@ -69,6 +77,7 @@ class _Sign:
     kind: Kind
     size: int = 0
     source: int = 0  # the id of the graph, the model or the optimiser
+    class_name: str = ""  # of that
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,8 @@ class Boundary:
     number: int  # 0 for the first that this sign has marked
     trains: bool
     frame: FrameType
+    sign: str  # its kind and class, by which another start of the program knows it
+    source: Any  # the optimiser or the model, if the sign is one
 
 
 class Boundaries:
@@ -90,6 +101,7 @@ class Boundaries:
         self._rivals: Counter[_Sign] = Counter()  # how often each other sign has come since the last boundary
         self._patience = _FIRST_PATIENCE
         self._models: dict[int, _Sign | None] = {}  # by id; None for a part of a model
+        self.models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # in the order of first use
         self._optimisers: weakref.WeakKeyDictionary[Any, _Sign] = weakref.WeakKeyDictionary()
         self._updated: set[_Sign] = set()  # the optimisers that have stepped since the last backward pass
         self._has_run_backward = False
@@ -105,7 +117,7 @@ class Boundaries:
         """Whether the program has an optimiser, and has not trained yet."""
         return bool(self._optimisers) and not self._has_run_backward
 
-    def _offer(self, sign: _Sign, frame: FrameType) -> None:
+    def _offer(self, sign: _Sign, frame: FrameType, source: Any = None) -> None:
         if sign == self._sign:
             self._number += 1
         else:
@@ -120,11 +132,13 @@ class Boundaries:
             else:
                 self._watcher.watch(MODULE_CALL, "call", self._before_module)
         self._rivals.clear()
-        self._callback(Boundary(self._number, sign.kind >= Kind.WEIGHTS, frame))
+        name = f"{sign.kind.name} {sign.class_name}".strip()
+        self._callback(Boundary(self._number, sign.kind >= Kind.WEIGHTS, frame, name, source))
 
     def _sign_of(self, optimiser: Any) -> _Sign:
         if optimiser not in self._optimisers:
-            self._optimisers[optimiser] = _Sign(Kind.OPTIMISER, _size(_parameters_of(optimiser)), id(optimiser))
+            size = _size(_parameters_of(optimiser))
+            self._optimisers[optimiser] = _Sign(Kind.OPTIMISER, size, id(optimiser), type(optimiser).__name__)
         return self._optimisers[optimiser]
 
     def _on_new_optimiser(self, frame: FrameType) -> None:
@@ -133,11 +147,11 @@ class Boundaries:
 
     def _after_optimiser(self, frame: FrameType) -> None:
         """An optimiser may step several times for one update, as once for each group of parameters."""
-        sign = self._sign_of(frame.f_locals["args"][0])
+        sign = self._sign_of(optimiser := frame.f_locals["args"][0])
         if sign not in self._updated and can_act():
             self._updated.add(sign)
             self._version_at_backward = None
-            self._offer(sign, frame)
+            self._offer(sign, frame, optimiser)
 
     def _weights_version(self) -> int:
         """Return a number that rises whenever a parameter is changed in place."""
@@ -163,13 +177,14 @@ class Boundaries:
         if (sign := self._models.get(id(module))) and can_act():
             self._check_weights(frame)
             if not self._has_run_backward or not torch.is_grad_enabled():
-                self._offer(sign, frame)
+                self._offer(sign, frame, module)
 
     def _meet(self, module: Any) -> None:
         """Take a module that is no part of a known one for a model, if it has parameters."""
         if size := _size(module.parameters()):
             self._models |= dict.fromkeys(map(id, module.modules()))
-            self._models[id(module)] = _Sign(Kind.MODEL, size, id(module))
+            self._models[id(module)] = _Sign(Kind.MODEL, size, id(module), type(module).__name__)
+            self.models[id(module)] = module
         else:
             self._models[id(module)] = None
         weakref.finalize(module, self._forget, [id(each) for each in module.modules()]).atexit = False

@@ -45,7 +45,7 @@ def _described(value: Any) -> object:
 
 def _extent(tensor: Any) -> int:
     """Return how many elements lie between a tensor's first and its last."""
-    return tensor.numel() and 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))  # noqa: B905
+    return tensor.numel() and 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
 
 
 def _copied(arguments: Any) -> Any:

@@ -25,11 +25,11 @@ class Log:
     """The log of the current process. Its file is made with the first line, so a mere helper process has none."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+        self._plan, self.folder = plan, Path(plan.folder)
 
     def path(self, kind: str, ending: str) -> Path:
         """Return the name for one of this process's files."""
-        return Path(self._plan.folder) / f"{kind}-{self._plan.label}-{os.getpid()}{ending}"
+        return self.folder / f"{kind}-{self._plan.label}-{os.getpid()}{ending}"
 
     def write(self, **values: object) -> None:
         """Add a line. A disk that is full must not stop the program."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .boundaries import has_gpu_build
+from .boundaries import has_gpu
 from .log import Log
 
 
@@ -16,12 +16,12 @@ class Peak:
 
     def __init__(self, log: Log) -> None:
         self._log, self._bytes = log, 0
-        if has_gpu_build():
+        if has_gpu():
             self._reset = torch._C._cuda_resetPeakMemoryStats
             torch._C._cuda_resetPeakMemoryStats = self._read_and_reset
 
     def _read(self) -> None:
-        if has_gpu_build() and torch.cuda.is_initialized():
+        if has_gpu() and torch.cuda.is_initialized():
             peaks = map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count()))
             self._bytes = max(self._bytes, *peaks)
 

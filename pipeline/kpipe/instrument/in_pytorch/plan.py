@@ -61,6 +61,19 @@ class Replay(Action):
 
 
 @dataclass(frozen=True)
+class Tune(Action):
+    """Take hold of the program's models once its steps have this sign, and make changes to them.
+
+    Each change is the name of a class, and its settings as JSON. With `takes_orders` the program then does what files
+    in the plan's folder say, and otherwise it runs on with those changes.
+    """
+
+    sign: str
+    changes: list[list[str]]
+    takes_orders: bool
+
+
+@dataclass(frozen=True)
 class End(Action):
     """End the program at once, when this many of its processes have got here."""
 

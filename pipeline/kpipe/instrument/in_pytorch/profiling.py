@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from . import sampling
-from .boundaries import has_gpu_build
+from .boundaries import has_gpu
 
 open_range = torch.autograd._record_function_with_args_enter
 close_range = torch.autograd._record_function_with_args_exit
@@ -58,7 +58,7 @@ class Profiler:
     """A running profiler. For the host alone it leaves CUPTI to nsys."""
 
     def __init__(self, path: Path, with_kernels: bool) -> None:
-        self._path, self._with_kernels = path, with_kernels and has_gpu_build()
+        self._path, self._with_kernels = path, with_kernels and has_gpu()
         activities = [torch.profiler.ProfilerActivity.CPU]
         if self._with_kernels:
             activities.append(torch.profiler.ProfilerActivity.CUDA)

@@ -13,7 +13,7 @@ from types import FrameType
 import torch
 
 from . import actions, profiling, watching
-from .boundaries import Boundaries, Boundary, can_act, has_gpu_build
+from .boundaries import Boundaries, Boundary, can_act, has_gpu
 from .log import CannotRecord, Log
 from .memory import Peak
 from .plan import End, Name, Plan
@@ -48,7 +48,7 @@ class Program:
         self.watcher.watch(torch.cuda.CUDAGraph.replay, "call", self._before_graph_replay)
         self.watcher.watch(torch.autograd.profiler.profile._prepare_trace, "call", self._give_way)
         self.watcher.watch(torch.autograd.profiler.emit_nvtx.__enter__, "call", self._give_way)
-        if plan.traces_gpu and has_gpu_build():
+        if plan.traces_gpu and has_gpu():
             self.watcher.watch(torch.cuda._lazy_init, "return", self._start_tracer)
         os.register_at_fork(after_in_child=self._guarded(self._after_fork))
         self._has_model = watching.IS_FREE
@@ -58,7 +58,7 @@ class Program:
             watching.hide_from_compiler()
             hook = self._guarded(self._on_first_parameter)
             self._model_hook = torch.nn.modules.module.register_module_parameter_registration_hook(hook)
-        if has_gpu_build():
+        if has_gpu():
             torch.cuda._lazy_call(self._guarded(self._on_first_use))
 
     def _guarded(self, function: Callable[[], None]) -> Callable[..., None]:
@@ -79,8 +79,8 @@ class Program:
 
     def _start_costly_watching(self) -> None:
         """Where watching slows the program, it waits until there is a GPU, and a model or a trace to make."""
-        has_gpu = self._pid or not has_gpu_build()
-        if has_gpu and (self._has_model or self.plan.traces_gpu) and not self.watcher.is_on and not self._is_over:
+        is_ready = self._pid or not has_gpu()
+        if is_ready and (self._has_model or self.plan.traces_gpu) and not self.watcher.is_on and not self._is_over:
             self.watcher.start()
             profiling.mark("slowed")
 
@@ -94,7 +94,7 @@ class Program:
             self._start_costly_watching()
 
     def _start_tracer(self, frame: FrameType) -> None:
-        if self._wants_tracer and (torch.cuda.is_initialized() or not has_gpu_build()):
+        if self._wants_tracer and (torch.cuda.is_initialized() or not has_gpu()):
             self._wants_tracer = False
             self.watcher.forget(torch.cuda._lazy_init)
             if profiling.is_taken():
@@ -118,7 +118,7 @@ class Program:
         self._start_tracer(boundary.frame)
         self._close_graph_window()
         if boundary.number == 0 or not self._script:
-            self.log.write(stepping=True)
+            self.log.write(stepping=True, sign=boundary.sign)
             self.windows.close()
             self._script = self._actions()
         self.boundary, self.last_step_s = boundary, time.monotonic() - self._last_boundary_at

@@ -6,7 +6,7 @@ from typing import Any
 
 from kpipe.core import credentials, database
 from kpipe.core.database import Connection, Row
-from kpipe.reporting import finding_words, fix_words, step_words
+from kpipe.reporting import finding_words, fix_words, step_words, trial_words
 from kpipe.reporting.html import breakdown, overview, timeline
 from kpipe.reporting.html.scope import Scope
 from kpipe.reporting.phase_tree import phase_tree
@@ -115,6 +115,9 @@ def gather(run: Run, room: float, most_views: int = MOST_VIEWS) -> Content:
             "has_steps": bool(first.get("steps")),
             "fixes": fixes,
             "together": fix_words.together(connection),
+            "trials": (tried := trial_words.trials(connection)),
+            "tuned": trial_words.headline(connection) if tried else None,
+            "choices": trial_words.choices(run, connection),
             "leads": leads,
             "lacks": list({each["message"]: each for each in findings if each["code"] in _LACKS}.values()),
             "findings": [each for each in findings if each["code"] not in _LACKS],

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from kpipe.core import database, units
 from kpipe.core.database import Connection, Row
 from kpipe.core.findings import routine_codes
-from kpipe.reporting import finding_words, step_words
+from kpipe.reporting import finding_words, step_words, trial_words
 from kpipe.reporting.phase_tree import phase_tree
-from kpipe.reporting.terminal import benchmarks, host, modules, step
+from kpipe.reporting.terminal import benchmarks, host, modules, step, trials
 from kpipe.reporting.terminal.columns import BOUND, ENERGY, GPU, ORIGIN, PHASE, Column, figure, show_rows, text
 from kpipe.reporting.terminal.console import Screen
 from kpipe.store.folder import PAGE
@@ -141,12 +141,33 @@ def _next_query(run: Run, gpus: Sequence[Row], has_operators: bool) -> str:
     return "select label, launches, total_ns from kernels limit 10"
 
 
+def show_tuned(run: Run) -> None:
+    """Print a run's trials, and only the findings about those. With no trials, print its usual screen."""
+    screen = Screen()
+    with querying([run]) as connection:
+        if not (tried := trial_words.trials(connection)):
+            return show(run)
+        seconds = sum(each["seconds"] for each in run.manifest["passes"] if each["tool"] == "trials")
+        names = dict.fromkeys(gpu["name"] for gpu in answer(connection, "gpu_overview") if gpu["name"])
+        screen.parts([str(run.path), *names, f"{units.count(len(tried), 'trial')} in {seconds:.0f} s"], "bold")
+        trials.show(screen, run, connection, tried)
+        findings = database.rows(connection, "FROM findings WHERE code = 'search_cut_short'")
+    screen.line()
+    _show_findings(run, findings, several_gpus=False, has_steps=False, fixes=set())
+    if (run.path / PAGE).exists():
+        screen.line(f"Page: {run.path / PAGE}")
+    screen.line(f"Next: kpipe show {shlex.quote(str(run.path))}, for the trace and the fixes that take an edit")
+
+
 def show(run: Run) -> None:
     """Print the run's figures to standard output, and its findings to standard error."""
     screen = Screen()
     with querying([run]) as connection:
         gpus = answer(connection, "gpu_overview")
         _show_figures(screen, run, connection, gpus)
+        if tried := trial_words.trials(connection):
+            screen.line()
+            trials.show(screen, run, connection, tried)
         ranks = answer(connection, "communicating_ranks")
         show_rows(screen, step.few_of(ranks), _RANKS, len(ranks), "ranks")
         if run.manifest.get("sweep"):

@@ -1,4 +1,7 @@
-"""The changes that kpipe proposes. Each file has its `NEEDS` and a function `propose`."""
+"""The changes that kpipe proposes. Each file has its `NEEDS` and a function `propose`.
+
+A fix that can be made in a running program also has a subclass of LiveChange.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -8,6 +8,7 @@ from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core import units
 from kpipe.core.arrays import Array
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 
 NEEDS = [needs.framework("pytorch")]
 _KERNEL_SPEED = (0.5, 0.85, 1.1)  # of the other backends, beside cuDNN's
@@ -47,3 +48,23 @@ def propose(step: Step) -> Proposal | None:
         **host_place_of(traced, stalls),
         method="assumed_rate",
     )
+
+
+class OtherAttention(LiveChange):
+    """Turns cuDNN's attention off."""
+
+    def offers(self) -> list[Offer]:
+        if "attention_backend" not in self.subject.proposed:
+            return []
+        line = self.subject.first_line("torch.backends.cuda.enable_cudnn_sdp(False)")
+        return [Offer("Turn off cuDNN's attention", [line])]
+
+    def make(self) -> None:
+        import torch
+
+        torch.backends.cuda.enable_cudnn_sdp(False)
+
+    def undo(self) -> None:
+        import torch
+
+        torch.backends.cuda.enable_cudnn_sdp(True)

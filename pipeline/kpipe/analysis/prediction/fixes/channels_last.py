@@ -13,6 +13,7 @@ from kpipe.analysis.prediction.fixes import Proposal, is_convnet
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core.arrays import Array
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 
 TABLES = ["operators"]
 _SHAPES = """
@@ -91,3 +92,39 @@ def propose(step: Step) -> Proposal | None:
         kernel_id=traced.weightiest(_for_nchw(traced), "kernel_id"),
         method="assumed_rate",
     )
+
+
+class ChannelsLast(LiveChange):
+    """Gives the convolutions' weights that format. Their results then have it too."""
+
+    def offers(self) -> list[Offer]:
+        import torch
+
+        for kind, name in (torch.nn.Conv2d, "channels_last"), (torch.nn.Conv3d, "channels_last_3d"):
+            models = []
+            for model in self.subject.used_models:
+                weights = [each.weight for each in model.module.modules() if isinstance(each, kind)]
+                if not all(each.is_contiguous(memory_format=getattr(torch, name)) for each in weights):
+                    models.append(model)
+            if models:
+                lines = [model.line(f"{model.name}.to(memory_format=torch.{name})") for model in models]
+                settings = {"models": sorted({model.class_name for model in models}), "format": name}
+                return [Offer(f"The {name} format", lines, settings)]
+        return []
+
+    def _convert(self, name: str) -> None:
+        """An optimiser's moments must have the strides of their weights."""
+        import torch
+
+        for model in self.subject.models_of(self.settings["models"]):
+            model.module.to(memory_format=getattr(torch, name))
+        for weights, state in (each for optimiser in self.subject.optimisers for each in optimiser.state.items()):
+            for key, moment in state.items():
+                if torch.is_tensor(moment) and moment.shape == weights.shape and moment.stride() != weights.stride():
+                    state[key] = torch.empty_like(weights, dtype=moment.dtype).copy_(moment)
+
+    def make(self) -> None:
+        self._convert(self.settings["format"])
+
+    def undo(self) -> None:
+        self._convert("contiguous_format")

@@ -6,6 +6,7 @@ can be captured if its launches come again just so, with grids that stay the sam
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core import units
 from kpipe.core.arrays import NONE, Array, groups
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 
 _NEARLY_ALL = 0.9
 _FEWEST_IN_A_PART = 5  # launches. A graph of fewer costs as much to launch as they do
@@ -94,3 +96,29 @@ def propose(step: Step) -> Proposal | None:
         _change,
         **place_of(traced, parts.events & traced.is_kernel, traced.is_kernel.astype(float)),
     )
+
+
+class CudaGraphs(LiveChange):
+    """Has torch.compile record the models' forward and backward passes as graphs."""
+
+    compiles = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._compiled: dict[Any, Any] = {}  # by model
+
+    def offers(self) -> list[Offer]:
+        subject, models = self.subject, self.subject.used_models
+        if subject.device.type != "cuda" or subject.is_compiled or any(model.shapes_vary for model in models):
+            return []
+        lines = [model.compiling_line(mode="reduce-overhead") for model in models]
+        settings = {"models": sorted({model.class_name for model in models})}
+        return [Offer("Compile with CUDA graphs", lines, settings, is_long_shot="cuda_graphs" not in subject.proposed)]
+
+    def make(self) -> None:
+        for model in self.subject.models_of(self.settings["models"]):
+            model.inner = self._compiled[model] = self._compiled.get(model) or model.compile(mode="reduce-overhead")
+
+    def undo(self) -> None:
+        for model in self._compiled:
+            model.inner = model.original

@@ -10,6 +10,7 @@ from kpipe.analysis.prediction.fixes import Proposal, place_of
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core.arrays import Array
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 
 NEEDS = [needs.framework("pytorch")]
 _FEWEST_TRIALS = 3  # in a search
@@ -54,3 +55,33 @@ def propose(step: Step) -> Proposal | None:
         **place_of(traced, trials),
         method="assumed_rate",
     )
+
+
+class CudnnBenchmark(LiveChange):
+    """Turns the benchmark on where the shapes stay the same, and off where they do not."""
+
+    needs_new_start = True  # cuDNN keeps the algorithm that it has chosen for a shape
+
+    def offers(self) -> list[Offer]:
+        import torch
+
+        subject = self.subject
+        models = [model for model in subject.used_models if model.has(torch.nn.modules.conv._ConvNd)]
+        is_on = not any(model.shapes_vary for model in models)
+        if subject.device.type != "cuda" or not models or torch.backends.cudnn.benchmark == is_on:
+            return []
+        if is_on and torch.backends.cudnn.deterministic:  # the program wants the same algorithms in every run
+            return []
+        title = "Let cuDNN choose its fastest algorithms" if is_on else "Do not let cuDNN tune itself for every shape"
+        line = subject.first_line(f"torch.backends.cudnn.benchmark = {is_on}")
+        if subject.framework == "lightning":
+            line = subject.trainer_setting(f"benchmark={is_on}")
+        return [Offer(title, [line], {"on": is_on}, is_long_shot=is_on)]
+
+    def make(self) -> None:
+        """The program may set it too, and later."""
+        import torch
+
+        torch.backends.cudnn.benchmark = self.settings["on"]
+        setting = type(torch.backends.cudnn).__dict__["benchmark"]
+        setting.setter = lambda value: None

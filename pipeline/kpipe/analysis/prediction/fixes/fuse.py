@@ -6,6 +6,7 @@ successive elementwise kernels over arrays of one size.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core import units
 from kpipe.core.arrays import Array
+from kpipe.instrument.in_pytorch.tuning.change import Line, LiveChange, Offer
 
 NEEDS = [needs.framework("pytorch", "cupy")]
 _STREAMING = ("elementwise", "copy", "normalisation", "reduction")
@@ -139,3 +141,71 @@ def propose(step: Step) -> Proposal | None:
         **place_of(traced, fused, gains_ns),
         method="assumed_rate",
     )
+
+
+class Compile(LiveChange):
+    """Compiles the models' repeated blocks, which takes the time of one block, or else the whole models."""
+
+    compiles = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._compiled: dict[Any, Any] = {}  # by block or model
+
+    @staticmethod
+    def _blocks(model: Any) -> dict[str, Any]:
+        """Return by path the modules of the class that has the most weights in identical copies, if those are many."""
+        copies: dict[Any, dict[str, Any]] = {}
+        for path, module in model.module.named_modules():
+            if path.rpartition(".")[2].isdigit() and module._modules:
+                shapes = tuple(each.shape for each in module.parameters())
+                copies.setdefault((type(module), shapes), {})[path] = module
+        found = [
+            (sum(shape.numel() for shape in shapes) * len(blocks), len(blocks), blocks)
+            for (kind, shapes), blocks in copies.items()
+            if len(blocks) == sum(type(each) is kind for each in model.module.modules()) > 1
+            and not kind.forward.__module__.startswith("torch.nn.")  # `compile` does nothing for those
+        ]
+        size, _, blocks = max(found, key=lambda each: each[:2], default=(0, 0, {}))
+        return blocks if 5 * size > sum(each.numel() for each in model.module.parameters()) else {}
+
+    def _block_line(self, model: Any, arguments: str) -> Line:
+        blocks = self._blocks(model)
+        holder, class_name = next((path.rpartition(".")[0], type(each).__name__) for path, each in blocks.items())
+        if list(model.module.get_submodule(holder).children()) == list(blocks.values()):
+            snippet = f"for block in {model.name_of(holder)}: block.compile({arguments})"
+        else:
+            snippet = f'for block in {model.name}.modules():\n    if type(block).__name__ == "{class_name}": '
+            snippet += f"block.compile({arguments})"
+        line: Line = model.line(snippet)
+        return line
+
+    def offers(self) -> list[Offer]:
+        if self.subject.is_compiled:
+            return []
+        models, offers = self.subject.used_models, []
+        options = {"dynamic": True} if any(model.shapes_vary for model in models) else {}
+        if blocked := [model for model in models if self._blocks(model)]:
+            lines = [self._block_line(model, "dynamic=True" if options else "") for model in blocked]
+            settings = {"models": sorted({each.class_name for each in blocked}), "options": options, "blocks": True}
+            offers.append(Offer("Compile the repeated blocks", lines, settings))
+        lines = [model.compiling_line(**options) for model in models]
+        settings = {"models": sorted({each.class_name for each in models}), "options": options, "blocks": False}
+        return [*offers, Offer("Compile the whole model", lines, settings, is_long_shot=bool(offers))]
+
+    def make(self) -> None:
+        options = self.settings["options"]
+        for model in self.subject.models_of(self.settings["models"]):
+            if not self.settings["blocks"]:
+                model.inner = self._compiled[model] = self._compiled.get(model) or model.compile(**options)
+            for block in self._blocks(model).values() if self.settings["blocks"] else ():
+                if block not in self._compiled:
+                    block.compile(**options)
+                block._compiled_call_impl = self._compiled.setdefault(block, block._compiled_call_impl)
+
+    def undo(self) -> None:
+        for each in self._compiled:
+            if self.settings["blocks"]:
+                each._compiled_call_impl = None
+            else:
+                each.inner = each.original

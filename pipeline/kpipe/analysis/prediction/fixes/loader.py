@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Change, Timeline, Traced
 from kpipe.core import database, units
 from kpipe.core.arrays import Array
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 
 TABLES = ["loaders"]
 _TITLE = "Feed the GPU faster"
@@ -86,3 +88,30 @@ def propose(step: Step) -> Proposal | None:
     unmeasured = f"Give the DataLoader more workers and cores, {_OTHERWISE}. `kpipe capture` says how many it takes."
     remedy, change = _measured(step, _Loader(**rows[0])) if rows else (unmeasured, _faster(_FASTER_IF_UNMEASURED))
     return Proposal(_TITLE, remedy, change, **host_place_of(traced, events), part="loader")
+
+
+class MoreWorkers(LiveChange):
+    """Gives the loader for which the steps wait more workers."""
+
+    needs_new_start = True
+
+    def offers(self) -> list[Offer]:
+        """Each worker would go through all of an IterableDataset that does not divide itself among them."""
+        import math
+
+        subject, loader = self.subject, self.subject.fed_by
+        if not loader or loader.is_iterable or (waiting := loader.wait_ns / subject.elapsed_ns) < 0.1:
+            return []
+        # Half as many again as just keep up, since other changes will shorten the step.
+        needed = 1.5 * (loader.workers or waiting) / max(0.01, 1 - waiting)
+        workers = min(max(2, math.ceil(needed)), subject.spare_cores)
+        if workers <= loader.workers:
+            return []
+        line = subject.argument(loader, f"num_workers={workers}", f"dataloader_num_workers={workers}")
+        return [Offer(f"Load with num_workers={workers}", [line], {"place": str(loader.place), "workers": workers})]
+
+    def make(self) -> None:
+        def change(loader: Any) -> None:
+            loader.num_workers, loader.prefetch_factor = self.settings["workers"], loader.prefetch_factor or 2
+
+        self.subject.loader_changes.append((self.settings["place"], change))

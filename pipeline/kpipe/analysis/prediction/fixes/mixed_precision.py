@@ -3,6 +3,8 @@
 Products get faster, and so does whatever streams over their results. Each product also gains casts of its inputs.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kpipe.analysis.attribution.classifier import PRODUCTS, KernelClass
@@ -11,6 +13,7 @@ from kpipe.analysis.prediction.fixes import Proposal, is_convnet, tensor_cores
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline, Traced
 from kpipe.core.arrays import Array
+from kpipe.instrument.in_pytorch.tuning.change import Line, LiveChange, Offer
 
 NEEDS = [needs.framework("pytorch"), needs.pipe("tensor_fp16", "tensor cores")]
 _NARROW = ("bf16", "fp16", "fp8", "int8")
@@ -65,3 +68,63 @@ def propose(step: Step) -> Proposal | None:
         kernel_id=traced.weightiest(in_fp32, "kernel_id"),
         method="assumed_rate",
     )
+
+
+class Autocast(LiveChange):
+    """Runs the models under autocast, in bf16. fp16 would need a GradScaler in the program's own loop."""
+
+    lowers_precision = True
+
+    def offers(self) -> list[Offer]:
+        import torch
+
+        subject, device = self.subject, self.subject.device
+        models = [model for model in subject.used_models if model.is_fp32]
+        if not models or (device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)):
+            return []
+        snippet = f'with torch.autocast("{device.type}", torch.bfloat16):'
+        snippet += "  # and the loss, but not backward()" if subject.trains else ""
+        lines = [Line(model.called_at.first if model.called_at else None, "around", snippet) for model in models]
+        if subject.framework:
+            setting = "bf16=True" if subject.framework == "transformers" else 'precision="bf16-mixed"'
+            lines = [subject.trainer_setting(setting)]
+        settings = {"models": sorted({model.class_name for model in models})}
+        return [
+            Offer(
+                "Autocast to bf16",
+                lines,
+                settings | {"generates": not subject.trains and any(model.is_generating for model in models)},
+            )
+        ]
+
+    def _under_autocast(self, function: Any) -> Any:
+        """The results go back to fp32, as they would in a loss inside the block, unless they hold the loss already."""
+        import torch
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            with torch.autocast(self.subject.device.type, torch.bfloat16):
+                result = function(*arguments, **keywords)
+            if isinstance(result, dict) and "loss" in result:
+                return result
+            return torch.utils._pytree.tree_map(
+                lambda each: each.float() if getattr(each, "dtype", None) == torch.bfloat16 else each, result
+            )
+
+        return call
+
+    def make(self) -> None:
+        import torch
+
+        for model in self.subject.models_of(self.settings["models"]):
+            model.around = self._under_autocast
+        if self.settings["generates"]:  # one block around `generate` keeps the weights' casts from token to token
+            torch.autocast_increment_nesting()
+
+    def undo(self) -> None:
+        import torch
+
+        for model in self.subject.models:
+            model.around = None
+        if self.settings["generates"]:
+            torch.autocast_decrement_nesting()
+            torch.clear_autocast_cache()

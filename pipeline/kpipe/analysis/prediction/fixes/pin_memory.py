@@ -5,6 +5,7 @@ from kpipe.analysis.prediction.fixes import Proposal
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.roofline.datasheets import datasheet_of
 from kpipe.facts.model import GpuInfo
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 
 _HOW = {
     "pytorch": "Give a DataLoader pin_memory=True, or else call .pin_memory() once on the source. "
@@ -44,3 +45,20 @@ def propose(step: Step) -> Proposal | None:
         phase_id=largest["phase_id"],
         method="assumed_rate",
     )
+
+
+class PinnedBatches(LiveChange):
+    """Has the loader put its batches into pinned memory."""
+
+    needs_new_start = True
+
+    def offers(self) -> list[Offer]:
+        subject, loader = self.subject, self.subject.fed_by
+        if subject.device.type != "cuda" or not loader or loader.is_pinned:
+            return []
+        line = subject.argument(loader, "pin_memory=True", "dataloader_pin_memory=True")
+        is_long_shot = "pin_memory" not in subject.proposed
+        return [Offer("Pin the loader's batches", [line], {"place": str(loader.place)}, is_long_shot)]
+
+    def make(self) -> None:
+        self.subject.loader_changes.append((self.settings["place"], lambda loader: setattr(loader, "pin_memory", True)))

@@ -8,6 +8,7 @@ from kpipe.analysis.prediction.fixes import Proposal, is_convnet
 from kpipe.analysis.prediction.step import Step
 from kpipe.analysis.prediction.timeline import Case, Timeline
 from kpipe.analysis.roofline.datasheets import architecture_peaks
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 
 NEEDS = [needs.pipe("tensor_tf32", "TF32, which came with Ampere")]
 _HOW = {
@@ -55,3 +56,30 @@ def propose(step: Step) -> Proposal | None:
         kernel_id=traced.weightiest(products, "kernel_id"),
         method="assumed_rate",
     )
+
+
+class Tf32(LiveChange):
+    """Lets fp32 matrix products run in TF32."""
+
+    lowers_precision = True
+
+    def offers(self) -> list[Offer]:
+        import torch
+
+        subject = self.subject
+        has_tf32 = subject.device.type == "cuda" and torch.cuda.get_device_capability(subject.device) >= (8, 0)
+        if not has_tf32 or torch.backends.cuda.matmul.allow_tf32 or not any(m.is_fp32 for m in subject.used_models):
+            return []
+        line = subject.first_line('torch.set_float32_matmul_precision("high")')
+        in_trainer = subject.framework == "transformers"
+        return [Offer("TF32 for matrix products", [subject.trainer_setting("tf32=True") if in_trainer else line])]
+
+    def make(self) -> None:
+        import torch
+
+        torch.set_float32_matmul_precision("high")
+
+    def undo(self) -> None:
+        import torch
+
+        torch.set_float32_matmul_precision("highest")

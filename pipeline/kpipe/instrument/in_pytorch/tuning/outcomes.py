@@ -1,0 +1,149 @@
+"""Calls a model on the side, and leaves the program as it was. What it gives can be compared with another such call."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from .subject import Model, Subject
+
+Outcome = dict[str, list[Any]]  # samples of tensors under output, loss, gradient and update
+_SAMPLED = 1 << 18  # elements of a tensor
+_MOST_UPDATED = 1 << 26  # elements of the parameters, whose state has to be copied meanwhile
+_NEGLIGIBLE = 0.01  # of a usual tensor's norm
+
+
+def tensors_in(thing: Any) -> Iterator[Any]:
+    """Yield the tensors in a model's inputs or outputs."""
+    if isinstance(thing, torch.Tensor):
+        yield thing
+    elif isinstance(thing, (list, tuple)):
+        for each in thing:
+            yield from tensors_in(each)
+    elif isinstance(thing, Mapping):
+        yield from tensors_in(list(thing.values()))
+    elif isinstance(thing, torch.distributions.Distribution) or dataclasses.is_dataclass(thing):
+        yield from tensors_in(getattr(thing, "__dict__", None))
+
+
+def _sample(tensor: Any) -> Any:
+    """Return some elements as a copy. The stride is odd, so that it does not stay in one column."""
+    flat = (tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()).reshape(-1)
+    return flat[:: len(flat) // _SAMPLED | 1].to(
+        torch.float64 if tensor.dtype == torch.float64 else torch.float32, copy=True
+    )
+
+
+def _copied(inputs: Any, model: Model) -> Any:
+    """A model may write to its inputs, as to a cache of keys and values."""
+    known = {id(each): each for each in model.module.modules()}
+    known |= {id(each): each.detach().clone().requires_grad_(each.requires_grad) for each in tensors_in(inputs)}
+    return copy.deepcopy(inputs, known)
+
+
+@contextmanager
+def _state_kept(model: Model) -> Iterator[None]:
+    """Restore the modules' attributes, buffers and gradients afterwards. The block begins with no gradients."""
+    modules, parameters = list(model.module.modules()), list(model.module.parameters())
+    attributes = [(held, dict(held)) for each in modules for held in (vars(each), each._buffers)]
+    buffers = [(each, each.clone()) for each in model.module.buffers()]
+    gradients = [each.grad for each in parameters]
+    for each in parameters:
+        each.grad = None
+    torch.clear_autocast_cache()
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
+        for held, before in attributes:
+            held.update(before)
+        for buffer, before in buffers:
+            if not torch.equal(buffer, before):
+                buffer.data.copy_(before)
+        for parameter, gradient in zip(parameters, gradients):
+            parameter.grad = gradient
+
+
+def _run_backward(outputs: list[Any]) -> None:
+    """Where the loss lies outside the model, fixed random numbers stand in for its gradient."""
+    seeds = []
+    for number, each in enumerate(outputs):
+        generator = torch.Generator(each.device).manual_seed(number)
+        seed = torch.randn(each.shape, generator=generator, device=each.device) / math.sqrt(max(1, each.numel()))
+        seeds.append(seed.to(each.dtype) if each.dim() else torch.ones_like(each))
+    with torch.autocast(outputs[0].device.type, enabled=False):
+        torch.autograd.backward(outputs, seeds)
+
+
+def _updates(optimiser: Any, parameters: set[Any]) -> list[Any]:
+    """Let the optimiser update some of the parameters that have gradients, and then put those back."""
+    every = [each for group in optimiser.param_groups for each in group["params"]]
+    own = [each for each in every if each.grad is not None and each in parameters]
+    chosen = own[:: 1 + sum(each.numel() for each in own) // _MOST_UPDATED]
+    others = [(each, each.grad) for each in set(every) - set(chosen)]
+    before = [(each, each.detach().clone(), optimiser.state[each]) for each in chosen]
+    for each, _ in others:
+        each.grad = None
+    for each, _, state in before:
+        optimiser.state[each] = copy.deepcopy(state)
+    try:
+        type(optimiser).step(optimiser)
+        return [_sample(each) - _sample(weights) for each, weights, _ in before]
+    finally:
+        for each, gradient in others:
+            each.grad = gradient
+        for each, weights, state in before:
+            each.data.copy_(weights)
+            optimiser.state[each] = state
+
+
+def outcome(subject: Subject, model: Model, inputs: tuple[Any, Any], seed: int = 0) -> tuple[Outcome, bool]:
+    """Return what one call gives, and whether it drew random numbers."""
+    gpus = [subject.device] if subject.device.type == "cuda" else []
+    with ExitStack() as stack:
+        stack.enter_context(_state_kept(model))
+        stack.enter_context(torch.random.fork_rng(gpus))
+        generators = [torch.default_generator, *(torch.cuda.default_generators[each.index] for each in gpus)]
+        states = [each.manual_seed(seed).get_state() for each in generators]
+        arguments, keywords = _copied(inputs, model)
+        result = model.call(*arguments, **keywords)
+        is_random = any(not torch.equal(each.get_state(), states[n]) for n, each in enumerate(generators))
+        loss = result.get("loss") if isinstance(result, Mapping) else None
+        outputs = [each for each in tensors_in(result) if each.is_floating_point() and each is not loss]
+        losses = list(tensors_in(loss))
+        found = {"output": list(map(_sample, outputs)), "loss": list(map(_sample, losses))}
+        if ends := [each for each in losses or outputs if each.requires_grad and subject.trains]:
+            del result, outputs
+            _run_backward(ends)
+            parameters = list(model.module.parameters())
+            leaves = [*parameters, *tensors_in((arguments, keywords))]
+            found["gradient"] = [_sample(each.grad) for each in leaves if each.grad is not None]
+            plain = [each for each in subject.optimisers if not isinstance(each, torch.optim.LBFGS)]
+            found["update"] = [update for each in plain for update in _updates(each, set(parameters))]
+        return {name: samples for name, samples in found.items() if samples}, is_random
+
+
+def _distance(found: list[Any], reference: list[Any]) -> tuple[float, float]:
+    if [each.shape for each in found] != [each.shape for each in reference]:
+        return math.inf, math.inf
+    rows = []
+    for one, other in zip(found, reference):
+        is_same = (one == other) | (one.isnan() & other.isnan())  # a masked logit is infinite in both
+        apart, size = (one - other).masked_fill(is_same, 0), other.nan_to_num(0, 0, 0)
+        rows.append([each.double().norm().nan_to_num(math.inf, math.inf).item() for each in (apart, size)])
+    apart, size = (math.hypot(*column) for column in zip(*rows))
+    if not size:
+        return (math.inf, math.inf) if apart else (0, 0)
+    floor = _NEGLIGIBLE * size / math.sqrt(len(rows))
+    return apart / size, max(own_apart / (own_size + floor) for own_apart, own_size in rows)
+
+
+def distances(found: Outcome, reference: Outcome) -> dict[str, tuple[float, float]]:
+    """Return how far apart two outcomes are, as a share of the reference's norm: in all, and for the worst tensor."""
+    return {name: _distance(found.get(name, []), samples) for name, samples in reference.items()}

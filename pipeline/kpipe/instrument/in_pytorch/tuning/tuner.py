@@ -1,0 +1,237 @@
+"""Holds the program's models, keeps exactly the wanted changes made, and carries out orders between its steps."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..boundaries import Boundary
+from ..log import CannotRecord, Log
+from ..plan import Tune
+from . import checking, orders, whereabouts
+from .change import LiveChange
+from .orders import Order, Report
+from .outcomes import tensors_in
+from .subject import Model, Subject, compilations
+
+_POLL_S = 0.0005
+_tuner: _Tuner
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {next((line for line in str(error).splitlines() if line.strip()), '')}"
+
+
+class _Tuner:
+    def __init__(self, action: Tune, log: Log) -> None:
+        self._action, self._log = action, log
+        self._subject = Subject()
+        fixes = vars(importlib.import_module(f"{__package__}.fixes")).values()
+        self._kinds = {each.__name__: each for each in fixes if getattr(each, "__base__", None) is LiveChange}
+        self._known: dict[tuple[str, ...], LiveChange] = {}  # a compiled one is worth keeping while it is undone
+        self._made: list[LiveChange] = []
+        self._owner = 0, 0  # the process and the thread whose steps count
+        self._is_aside = False  # whether calls are kpipe's own
+        self._pacer: Model | None = None  # the model whose call begins a step, where no optimiser ends one
+        self._script: Iterator[None] = iter(())
+        self._order, self._report = Order([], 0), Report()
+        self._checked: set[tuple[Model, bool]] = set()
+        self._rank = self._number = self._compile_limit = 0  # the second is that of the order
+        self._compiling_orders: set[int] = set()
+        for change in self._changes(action.changes):
+            if change.needs_new_start:
+                change.make()
+
+    # Changes
+
+    def _changes(self, described: list[list[str]]) -> list[LiveChange]:
+        for kind, settings in described:
+            if (kind, settings) not in self._known:
+                self._known[kind, settings] = self._kinds[kind](self._subject, json.loads(settings))
+        return [self._known[tuple(each)] for each in described]
+
+    def _switch(self, wanted: list[LiveChange]) -> None:
+        wanted = [each for each in wanted if not each.needs_new_start]
+        with torch.inference_mode(False), torch.no_grad():
+            for change in [each for each in reversed(self._made) if each not in wanted]:
+                change.undo()
+                self._made.remove(change)
+            for change in [each for each in wanted if each not in self._made]:
+                change.make()
+                self._made.append(change)
+
+    def _offers(self, proposed: list[str]) -> list[tuple[str, dict[str, Any]]]:
+        self._subject.proposed = proposed
+        if not self._subject.used_models:
+            return []
+        self._subject.find_names()
+        return [(name, asdict(each)) for name, kind in self._kinds.items() for each in kind(self._subject, {}).offers()]
+
+    # The program's calls
+
+    def take_over(self, boundary: Boundary, modules: list[Any]) -> None:
+        subject = self._subject
+        subject.adopt(modules, boundary.trains)
+        if not subject.models:
+            raise CannotRecord("its steps call no module from Python")
+        if not self._action.takes_orders:
+            self._switch(self._changes(self._action.changes))
+            self._log.write(changed=True)
+        elif not self._greet():
+            return
+        self._owner = os.getpid(), threading.get_ident()
+        for model in subject.models:  # PyTorch calls this in place of the module, and leaves it out of any copy
+            call = partial(self._call, model) if self._action.takes_orders else model.call
+            vars(model.module)["_compiled_call_impl"] = call
+        if self._action.takes_orders and isinstance(boundary.source, torch.optim.Optimizer):
+            boundary.source.register_step_post_hook(self._between_steps)
+            self._between_steps()
+        else:
+            largest = max(subject.models, key=lambda each: sum(map(torch.numel, each.module.parameters())))
+            self._pacer = next((each for each in subject.models if each.module is boundary.source), largest)
+
+    @property
+    def _counts(self) -> bool:
+        return not self._is_aside and self._owner == (os.getpid(), threading.get_ident())
+
+    def _between_steps(self, *_: object) -> None:
+        if self._counts:
+            next(self._script)
+
+    def _call(self, model: Model, /, *arguments: Any, **keywords: Any) -> Any:
+        if model is self._pacer and torch.is_grad_enabled() >= self._subject.trains:
+            self._between_steps()
+        if not (self._counts and self._report.calls):
+            return model.call(*arguments, **keywords)
+        first = next(tensors_in([keywords.get("input_ids"), arguments, keywords]), None)
+        self._report.calls[-1] += 1
+        self._report.work[-1] += 1 if first is None else first.numel()
+        if self._order.checks and (use := (model, torch.is_grad_enabled())) not in self._checked:
+            self._checked.add(use)
+            self._check(model, (arguments, keywords))
+        if not self._order.surveys:
+            return model.call(*arguments, **keywords)
+        model.called_at = model.called_at or whereabouts.here()
+        model.is_generating |= "transformers.generation.utils" in whereabouts.callers()
+        model.has_cache |= keywords.get("past_key_values") is not None
+        model.input_shapes.add(
+            (torch.is_grad_enabled(), tuple(each.shape for each in tensors_in([arguments, keywords])))
+        )
+        if model.product_dtypes:
+            return model.call(*arguments, **keywords)
+        with checking.noting_products(model, model.product_dtypes):
+            return model.call(*arguments, **keywords)
+
+    def _check(self, model: Model, inputs: Any) -> None:
+        self._is_aside = True
+        try:
+            changes = self._changes(self._order.changes)
+            if any(each.compiles for each in changes):
+                self._make_room_to_compile()
+            found = checking.check(self._subject, model, inputs, changes, self._switch, self._order.with_dropout)
+            self._report.checks.append(found)
+        except Exception as error:
+            self._fail(error)
+        self._is_aside = False
+
+    def _make_room_to_compile(self) -> None:
+        """PyTorch compiles a function only so often. Each trial gets as many times as the program alone would."""
+        config = importlib.import_module("torch._dynamo").config
+        self._compile_limit = self._compile_limit or config.cache_size_limit
+        self._compiling_orders.add(self._number)
+        config.cache_size_limit = self._compile_limit * len(self._compiling_orders)
+
+    # Orders
+
+    def _greet(self) -> bool:
+        """Say whether this process is the one of its rank that takes orders."""
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        self._rank = torch.distributed.get_rank() if is_distributed else 0
+        try:
+            with orders.greeting_path(self._log.folder, self._rank).open("x") as file:
+                file.write(str(torch.distributed.get_world_size() if is_distributed else 1))
+        except FileExistsError:
+            return False
+        self._script = self._obey()
+        return True
+
+    def _send(self) -> None:
+        orders.send(orders.report_path(self._log.folder, self._number, self._rank), self._report)
+
+    def _fail(self, error: Exception) -> None:
+        """The program may be in any state now, so it ends, and is started again."""
+        sys.excepthook(type(error), error, error.__traceback__)
+        self._report = Report(failure=_described(error))
+        self._send()
+        sys.stderr.flush()
+        os._exit(1)
+
+    def _obey(self) -> Iterator[None]:
+        while True:
+            while not (path := orders.order_path(self._log.folder, self._number)).exists():
+                time.sleep(_POLL_S)
+            self._order, self._report, self._checked = Order(**json.loads(path.read_text())), Report(), set()
+            try:
+                self._switch(self._changes(self._order.changes))
+                yield from self._time_steps()
+                if self._order.proposed is not None:
+                    self._report.offers = self._offers(self._order.proposed)
+            except Exception as error:
+                self._fail(error)
+            self._send()
+            self._number += 1
+
+    def _now(self) -> Any:
+        """On a GPU the moment is that at which its work gets here, so nothing has to wait between the steps."""
+        if self._subject.device.type != "cuda":
+            return time.perf_counter_ns()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(self._subject.device))
+        return event
+
+    def _time_steps(self) -> Iterator[None]:
+        subject, report, compiled = self._subject, self._report, compilations()
+        on_gpu = subject.device.type == "cuda"
+        if on_gpu:
+            torch.cuda.synchronize(subject.device)
+            torch.cuda.reset_peak_memory_stats(subject.device)
+        for loader in subject.loaders.values():
+            loader.wait_ns = 0
+        report.start_ns, moments = time.time_ns(), [self._now()]
+        for _ in range(self._order.steps):
+            report.calls.append(0)
+            report.work.append(0)
+            yield
+            moments.append(self._now())
+        if on_gpu:
+            ended_ns = time.time_ns()
+            torch.cuda.synchronize(subject.device)
+            report.backlog_ns = time.time_ns() - ended_ns
+            report.peak_memory_bytes = torch.cuda.max_memory_allocated(subject.device)
+            report.gpu = f"GPU-{getattr(torch.cuda.get_device_properties(subject.device), 'uuid', '')}"
+        report.end_ns, report.has_compiled = time.time_ns(), compilations() > compiled
+        report.times_ns = [1e6 * a.elapsed_time(b) if on_gpu else b - a for a, b in zip(moments, moments[1:])]
+        if busiest := subject.fed_by:
+            report.loader_workers, report.loader_wait_ns = busiest.workers, busiest.wait_ns
+        subject.elapsed_ns = report.end_ns - report.start_ns
+
+
+def prepare(action: Tune, log: Log) -> None:
+    """Begin to note what the program makes, and make the changes that must come first. PyTorch is newly imported."""
+    global _tuner
+    _tuner = _Tuner(action, log)
+
+
+def take_over(boundary: Boundary, modules: list[Any]) -> None:
+    """Take hold of the modules that the program has called. It is between two steps."""
+    _tuner.take_over(boundary, modules)

@@ -1,0 +1,93 @@
+"""Puts what `kpipe tune` has found into words, for the screen and the page alike."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kpipe.core import credentials, database, units
+from kpipe.core.database import Connection, Row
+from kpipe.store.run import Run
+
+_CHOICES = {"same_numbers": "With the same numbers", "lower_precision": "With lower precision"}
+_STATUS = {"kept": "kept", "no_gain": "no gain", "differs": "rejected", "failed": "failed", "timed_out": "timed out"}
+
+
+@dataclass
+class Choice:
+    """One of the best sets of changes."""
+
+    headline: str
+    details: list[str]
+    lines: Sequence[Row]  # of `tuned_lines`, each with the words `where`
+    command: str
+
+
+def _errors(row: Row) -> str:
+    names = [name for name in ("output", "gradient") if row[f"{name}_error"] is not None]
+    return ", ".join(f"{name} {units.relative(row[f'{name}_error'])}" for name in names)
+
+
+def measured(row: Row) -> str:
+    """Format a step with half the width of its interval."""
+    if row["step_ns"] is None:
+        return units.UNKNOWN
+    width = (row["step_high_ns"] - row["step_low_ns"]) / 2 / row["step_ns"] if row["step_high_ns"] else None
+    return units.duration(row["step_ns"]) + (f" ±{max(width, 0.01):.0%}" if width is not None and width < 1 else "")
+
+
+def trials(connection: Connection) -> list[Row]:
+    """Return the rows of `trials`, each with its `measured` step, its `verdict` and words on its `results`."""
+    rows = list[Row]()
+    for row in database.rows(connection, "FROM trials"):
+        results = f"lower precision: {_errors(row)}" if row["lowers_precision"] else "the same" * bool(_errors(row))
+        words = {"measured": measured(row), "verdict": _STATUS[row["status"]], "results": results.removesuffix(": ")}
+        rows.append({**row, **words} | ({"results": ""} if row["note"] else {}))
+    return rows
+
+
+def _details(row: Row, before: Row) -> list[str]:
+    details = []
+    if row["step_energy_j"] and before["step_energy_j"]:
+        details.append(f"{units.joules(before['step_energy_j'])} → {units.joules(row['step_energy_j'])}")
+    if row["peak_memory_bytes"] and before["peak_memory_bytes"]:
+        peaks = (units.scaled(each["peak_memory_bytes"], "B") for each in (before, row))
+        details.append(f"{' → '.join(peaks)} at the peak")
+    if errors := _errors(row):
+        details.append(f"off by: {errors}")
+    if row["payback_steps"]:
+        steps = units.count(int(row["payback_steps"]), "step")
+        details.append(f"compiling takes {units.duration(row['warm_up_ns'])}, and pays after {steps}")
+    return details
+
+
+def choices(run: Run, connection: Connection) -> list[Choice]:
+    """Return the choices that win something, first that with the same numbers."""
+    rows = {row["choice"]: row for row in database.rows(connection, "FROM tuned")}
+    workload, found = shlex.join(credentials.masked_command(run.manifest["command"] or ["COMMAND"])), []
+    for name in (name for name in _CHOICES if name in rows):
+        row, before = rows[name], rows["unchanged"]
+        gain = (
+            f", {before['step_ns'] / row['step_ns']:.2f} times as fast" if before["step_ns"] and row["step_ns"] else ""
+        )
+        lines = [
+            {**line, "where": f"{line['placement']} {'at ' * line['placement'].startswith('in ')}{line['location']}"}
+            if line["location"]
+            else {
+                **line,
+                "where": line["placement"] if line["placement"].startswith("in ") else "where the model is made",
+            }
+            for line in database.rows(connection, "FROM tuned_lines WHERE choice = ?", name)
+        ]
+        flag = " --lower-precision" * (name == "lower_precision")
+        command = f"kpipe run {shlex.quote(str(run.path))}{flag} -- {workload}"
+        found.append(Choice(f"{_CHOICES[name]}: {measured(row)}{gain}", _details(row, before), lines, command))
+    return found
+
+
+def headline(connection: Connection) -> str:
+    """Return the sentence on the unchanged step."""
+    (before,) = database.rows(connection, "FROM tuned WHERE choice = 'unchanged'")
+    (others,) = database.rows(connection, "SELECT list(choice) AS names FROM tuned")
+    step = f"One step: {measured(before)} as it is, measured." if before["step_ns"] else "No step could be timed."
+    none = "No change that keeps the numbers was faster." if len(others["names"]) > 1 else "No change was faster."
+    return step if "same_numbers" in others["names"] or not before["step_ns"] else f"{step} {none}"

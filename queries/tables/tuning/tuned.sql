@@ -1,0 +1,21 @@
+-- One row for the unchanged program, and one for each of the best sets of changes that `kpipe tune` has found.
+--
+-- Is empty without _tuned.
+CREATE TABLE tuned (
+    choice VARCHAR,           -- unchanged, same_numbers or lower_precision. A choice that wins nothing has no row.
+    codes VARCHAR,            -- Those of its changes.
+    step_ns DOUBLE,           -- As in `trials`.
+    step_low_ns DOUBLE,       -- Likewise.
+    step_high_ns DOUBLE,      -- Likewise.
+    step_energy_j DOUBLE,     -- Likewise.
+    peak_memory_bytes BIGINT, -- Likewise.
+    warm_up_ns DOUBLE,        -- The time that its compiling takes, if it has any.
+    payback_steps DOUBLE,     -- The steps after which compiling has made up for that.
+    output_error DOUBLE,      -- As in `trials`.
+    gradient_error DOUBLE,    -- Likewise.
+    changes VARCHAR           -- JSON of what `kpipe run` makes.
+);
+
+SELECT choice, codes, step_ns, step_low_ns, step_high_ns, step_energy_j, peak_memory_bytes, warm_up_ns,
+    ceil(warm_up_ns / nullif(greatest(uncompiled_ns - step_ns, 0), 0)) AS payback_steps, output_error, gradient_error, changes
+FROM _tuned ORDER BY choice DESC;
