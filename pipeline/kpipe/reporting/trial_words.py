@@ -39,8 +39,8 @@ def trials(connection: Connection) -> list[Row]:
     """Return the rows of `trials`, each with its `measured` step, its `verdict` and words on its `results`."""
     rows = list[Row]()
     for row in database.rows(connection, "FROM trials"):
-        results = f"lower precision: {_errors(row)}" if row["lowers_precision"] else "the same" * bool(_errors(row))
-        words = {"measured": measured(row), "verdict": _STATUS[row["status"]], "results": results.removesuffix(": ")}
+        results = (_errors(row) or "lower precision") if row["lowers_precision"] else "the same" * bool(_errors(row))
+        words = {"measured": measured(row), "verdict": _STATUS[row["status"]], "results": results}
         rows.append({**row, **words} | ({"results": ""} if row["note"] else {}))
     return rows
 

@@ -125,7 +125,12 @@ class Record:
             codes=", ".join(each.code for each in setup) or None,
             changes=json.dumps({"sign": self._sampler.driver.sign, "changes": changes.described(setup)}),
             warm_up_ns=next(
-                (self._sampler.warm_up_ns[frozenset(t.setup)] for t in reversed(compiled) if t.results), None
+                (
+                    self._sampler.warm_up_ns[frozenset(t.setup)]
+                    for t in reversed(compiled)
+                    if not changes.at_start(t.new)
+                ),
+                None,
             ),
             uncompiled_ns=self._step_ns(compiled[0].base) if compiled else None,
             **self._figures(setup),

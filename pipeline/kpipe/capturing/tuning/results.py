@@ -17,8 +17,29 @@ from typing import Any
 from kpipe.core import units
 
 QUANTITIES = "output", "loss", "gradient", "update"
-_OVER_SPREAD = 2, 4  # in all, and for the worst tensor, which varies more
-_OVER_OTHER_SEED = 1.5, 3
+# How many times a spread is allowed: in all, and for the worst tensor, which varies more.
+_ROUNDING, _DRAWS = {"repeat": (2.0, 4.0), "rounding": (2.0, 4.0)}, {"other_seed": (1.5, 3.0)}
+
+
+def _excess(check: dict[str, Any], kind: str, spreads: dict[str, tuple[float, float]]) -> str | None:
+    """Say which of a check's distances of one kind is beyond all these spreads, if any is."""
+    for quantity, distances in check[kind].items():
+        # A loss is one number, which may by chance not move at all. The others say how far it could.
+        alike = [quantity, "output", "gradient"] if quantity == "loss" else [quantity]
+        for at, distance in enumerate(distances):
+            allowed = max(
+                (
+                    times[at] * check[spread][each][at]
+                    for spread, times in spreads.items()
+                    for each in alike
+                    if each in check[spread]
+                ),
+                default=math.inf,
+            )
+            if distance > allowed:
+                what = f"one tensor of the {quantity}" if at else f"the {quantity}"
+                return f"{what} is {units.relative(distance)} off, where {units.relative(allowed)} is allowed"
+    return None
 
 
 @dataclass(frozen=True)
@@ -39,36 +60,21 @@ class Results:
         return max(filter(None, (self._worst(kind, quantity) for kind in ("repeat", "rounding"))), default=None)
 
     @property
-    def is_random(self) -> bool:
-        """Whether a model draws random numbers."""
-        return any(check["other_seed"] for check in self.checks)
+    def has_other_draws(self) -> bool:
+        """Whether a model that draws random numbers is further off than rounding explains."""
+        random = (check for check in self.checks if check["other_seed"])
+        return any(_excess(check, kind, _ROUNDING) for check in random for kind in ("deviation", "error"))
 
     @property
     def warm_up_ns(self) -> float:
         """What the first calls took beyond the later ones, in all ranks together."""
         return float(sum(check["warm_up_ns"] for check in self.checks))
 
-    def difference(self, allows_other_draws: bool = False) -> str | None:
+    def difference(self) -> str | None:
         """Say what differs by more than the program's own spread explains, or return None."""
         for check in self.checks:
-            for quantity, deviations in check["deviation"].items():
-                if not math.isfinite(check["error"].get(quantity, [0])[0]):
-                    return f"the {quantity} is not finite, or has another shape"
-                # A loss is one number, which may by chance not move at all. The outputs say how far it could.
-                alike = [quantity, "output", "gradient"] if quantity == "loss" else [quantity]
-                for at, deviation in enumerate(deviations):
-                    own = [
-                        check[kind][each][at]
-                        for kind in ("repeat", "rounding")
-                        for each in alike
-                        if each in check[kind]
-                    ]
-                    allowed = _OVER_SPREAD[at] * max(own)
-                    if allows_other_draws and check["other_seed"]:
-                        drawn = max(check["other_seed"][each][at] for each in alike if each in check["other_seed"])
-                        allowed = max(allowed, _OVER_OTHER_SEED[at] * drawn)
-                    if deviation > allowed:
-                        what = f"one tensor of the {quantity}" if at else f"the {quantity}"
-                        off, explained = units.relative(deviation), units.relative(max(own))
-                        return f"{what} is {off} off, and rounding explains {explained}"
+            if spoilt := [name for name, (error, _) in check["error"].items() if not math.isfinite(error)]:
+                return f"the {spoilt[0]} is not finite, or has another shape"
+            if excess := _excess(check, "deviation", _ROUNDING | (_DRAWS if check["other_seed"] else {})):
+                return excess
         return None

@@ -16,8 +16,8 @@ T = TypeVar("T")
 Status = Literal["kept", "no_gain", "differs", "failed", "timed_out"]
 LEAST_GAIN = 1.02
 # A search looks at many intervals, so each is a wide one. A gain that the trace has predicted needs less proof.
-_CONFIDENCE, _CONFIDENCE_IF_PREDICTED, _CONFIDENCE_TO_GIVE_UP = 0.999, 0.99, 0.9
-_FEWEST_PAIRS, _PAIRS_OF_LONG_STEPS, _MOST_PAIRS, _ENOUGH_S = 4, 12, 40, 12
+_CONFIDENCE, _CONFIDENCE_IF_PREDICTED, _CONFIDENCE_TO_GIVE_UP = 0.999, 0.99, 0.8
+_FEWEST_PAIRS, _MOST_PAIRS, _PATIENCE_S = 4, 40, 8
 _MOST_FRUITLESS_STARTS = 3
 
 
@@ -49,10 +49,16 @@ class Trial:
         """Whether the interval excludes no gain, and the gain is worth a line of code."""
         return bool(self.speedup and self.speedup.value >= LEAST_GAIN and self.speedup.bounds(self.confidence)[0] > 1)
 
-    @property
-    def is_hopeless(self) -> bool:
-        """Whether more steps are unlikely to show such a gain."""
-        return bool(self.speedup and self.speedup.bounds(_CONFIDENCE_TO_GIVE_UP)[1] < LEAST_GAIN)
+    def is_decided(self, pairs: int, seconds: float) -> bool:
+        """Say whether to stop timing. After a while, it goes on only while a gain is likely."""
+        if pairs < _FEWEST_PAIRS or pairs >= _MOST_PAIRS or not self.speedup:
+            return pairs >= _MOST_PAIRS
+        low, high = self.speedup.bounds(_CONFIDENCE_TO_GIVE_UP)
+        return (
+            self.has_gained
+            or high < LEAST_GAIN
+            or (seconds > _PATIENCE_S and (low < 1 or self.speedup.value < LEAST_GAIN))
+        )
 
 
 class Trials:
@@ -81,19 +87,16 @@ class Trials:
 
     def _time_in_turns(self, trial: Trial) -> None:
         """The order is A B, B A, A B and so on, and the interval is looked at after every second pair."""
-        before, after, timed_s = list[Block](), list[Block](), 0.0
+        before, after, began = list[Block](), list[Block](), time.monotonic()
         while True:
             for order in 1, -1:
                 first, second = (trial.base, trial.setup)[::order]
                 pair = self.persist(lambda: self._sampler.pair(first, second, trial.base))[::order]  # noqa: B023
                 before.append(pair[0])
                 after.append(pair[1])
-                timed_s += sum(block.times_ns.sum() for block in pair) / 1e9
                 self._has_run_changed = True
             trial.speedup = self._sampler.workload.paired_speedup(before, after)
-            is_decided = len(before) >= _FEWEST_PAIRS and (trial.has_gained or trial.is_hopeless)
-            is_enough = len(before) >= (_PAIRS_OF_LONG_STEPS if timed_s > _ENOUGH_S else _MOST_PAIRS)
-            if is_decided or is_enough:
+            if trial.is_decided(len(before), time.monotonic() - began):
                 return
 
     def _time_in_two_starts(self, trial: Trial) -> None:
@@ -106,24 +109,24 @@ class Trials:
             if trial.has_gained or not trial.speedup or trial.speedup.value < LEAST_GAIN:
                 return
 
-    def _check(self, trial: Trial, with_dropout: bool) -> None:
-        results = trial.results = self.persist(lambda: self._sampler.check(trial.setup, with_dropout))
-        trial.note = results.difference(allows_other_draws=True)
+    def _differs(self, trial: Trial, with_dropout: bool) -> bool:
+        """Another kernel may draw other random numbers. A check that cannot tell that from a fault gives no errors."""
+        results = self.persist(lambda: self._sampler.check(trial.setup, with_dropout))
+        trial.note = results.difference()
+        trial.results = results if trial.note or not (with_dropout and results.has_other_draws) else None
+        return trial.note is not None
 
     def _decide(self, trial: Trial) -> Status:
         if changes.at_start(trial.new):
             self._time_in_two_starts(trial)
             return "kept" if trial.has_gained else "no_gain"
-        self._check(trial, with_dropout=True)
-        if trial.note:
+        if self._differs(trial, with_dropout=True):
             return "differs"
         self._time_in_turns(trial)
         if not trial.has_gained:
             return "no_gain"
-        # Another kernel may drop other elements. Then only a check with no dropout can tell, and that compiles again.
-        if trial.results and trial.results.is_random and trial.results.difference():
-            self._check(trial, with_dropout=False)
-        return "differs" if trial.note else "kept"
+        # This check comes last, since it may have to compile again.
+        return "differs" if not trial.results and self._differs(trial, with_dropout=False) else "kept"
 
     def run(self, trial: Trial) -> None:
         """Fill in a trial's outcome. Only OutOfTime passes through."""
