@@ -48,6 +48,8 @@ needs_nsys = needs(tools.installed("nsys"), "nsys")
 needs_ncu = needs(tools.installed("ncu"), "ncu")
 PYTORCH = Path(os.environ.get("KPIPE_TEST_PYTORCH", ROOT / ".pytorch" / "bin" / "python"))
 needs_pytorch = needs(PYTORCH.exists(), "a Python with PyTorch (KPIPE_TEST_PYTORCH)")
+OLD_PYTHON = Path(os.environ.get("KPIPE_TEST_PYTORCH_PY310", ROOT / ".pytorch-py310" / "bin" / "python"))
+needs_old_python = needs(OLD_PYTHON.exists(), "a Python before 3.12 with PyTorch (KPIPE_TEST_PYTORCH_PY310)")
 needs_sandbox = needs(sys.platform == "linux" and not sandbox.obstacle(), "a system that allows namespaces")
 # These limits hold only inside the namespace that is made for the command.
 _FORBID = 'echo 0 > /proc/sys/user/max_user_namespaces; echo 0 > /proc/sys/user/max_mnt_namespaces; exec "$@"'

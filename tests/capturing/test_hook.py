@@ -12,7 +12,18 @@ import pytest
 from kpipe.capturing import pytorch_hooks
 from kpipe.instrument.in_pytorch import plan
 from stand_ins import Nsight
-from support import FIXTURES, PYTORCH, ROOT, cli, findings, needs, needs_nsys, needs_pytorch, needs_sandbox, value
+from support import (
+    FIXTURES,
+    OLD_PYTHON,
+    PYTORCH,
+    cli,
+    findings,
+    needs_nsys,
+    needs_old_python,
+    needs_pytorch,
+    needs_sandbox,
+    value,
+)
 
 CAPTURE = ["capture", "--no-power", "--no-report", "--no-counters", "-o", "run"]
 SET_UP = """\
@@ -31,8 +42,6 @@ for step in range(12):
 print("finished")
 """
 # Python before 3.12 has no sys.monitoring, and the hook takes another way there.
-OLD_PYTHON = Path(os.environ.get("KPIPE_TEST_PYTORCH_PY310", ROOT / ".pytorch-py310" / "bin" / "python"))
-needs_old_python = needs(OLD_PYTHON.exists(), "a Python before 3.12 with PyTorch (KPIPE_TEST_PYTORCH_PY310)")
 on_both_pythons = pytest.mark.parametrize(
     "python",
     [pytest.param(PYTORCH, marks=needs_pytorch), pytest.param(OLD_PYTHON, marks=needs_old_python)],

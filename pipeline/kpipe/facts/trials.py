@@ -50,7 +50,9 @@ class Tuned(Measurement):
     choice: str
     codes: str | None
     changes: str
-    uncompiled_ns: float | None  # the step before compiling was added
+    speedup: float
+    speedup_by_compiling: float
+    time_share: float | None
 
 
 @dataclass

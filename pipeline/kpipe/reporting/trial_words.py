@@ -9,6 +9,7 @@ from kpipe.core.database import Connection, Row
 from kpipe.store.run import Run
 
 _CHOICES = {"same_numbers": "With the same numbers", "lower_precision": "With lower precision"}
+_NEARLY_ALL = 0.9
 _STATUS = {"kept": "kept", "no_gain": "no gain", "differs": "rejected", "failed": "failed", "timed_out": "timed out"}
 
 
@@ -66,9 +67,7 @@ def choices(run: Run, connection: Connection) -> list[Choice]:
     workload, found = shlex.join(credentials.masked_command(run.manifest["command"] or ["COMMAND"])), []
     for name in (name for name in _CHOICES if name in rows):
         row, before = rows[name], rows["unchanged"]
-        gain = (
-            f", {before['step_ns'] / row['step_ns']:.2f} times as fast" if before["step_ns"] and row["step_ns"] else ""
-        )
+        gain = f", {row['speedup']:.2f} times as fast"
         lines = [
             {**line, "where": f"{line['placement']} {'at ' * line['placement'].startswith('in ')}{line['location']}"}
             if line["location"]
@@ -89,5 +88,7 @@ def headline(connection: Connection) -> str:
     (before,) = database.rows(connection, "FROM tuned WHERE choice = 'unchanged'")
     (others,) = database.rows(connection, "SELECT list(choice) AS names FROM tuned")
     step = f"One step: {measured(before)} as it is, measured." if before["step_ns"] else "No step could be timed."
+    if before["step_ns"] and before["time_share"] < _NEARLY_ALL:
+        step += f" Steps of other kinds took {units.percent(1 - before['time_share'])} of the time, and were not timed."
     none = "No change that keeps the numbers was faster." if len(others["names"]) > 1 else "No change was faster."
     return step if "same_numbers" in others["names"] or not before["step_ns"] else f"{step} {none}"

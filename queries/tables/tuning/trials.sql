@@ -9,16 +9,16 @@ CREATE TABLE trials (
     status VARCHAR,           -- kept, no_gain, differs (it changed results that it should keep), failed or timed_out.
     lowers_precision BOOLEAN, -- Whether it, or a change under it, does.
     predicted_ns DOUBLE,      -- The step that the trace predicts for all these changes, if it proposes this one.
-    before_ns DOUBLE,         -- The measured step that it had to beat.
+    before_ns DOUBLE,         -- The measured step without it, in the same trial.
     step_ns DOUBLE,           -- Its own measured step, for the program's mean batch.
     step_low_ns DOUBLE,       -- Low end of its 95% interval.
     step_high_ns DOUBLE,      -- High end.
-    steps INTEGER,            -- How many steps that rests on, those of later trials included.
+    steps INTEGER,            -- How many steps that rests on.
     speedup DOUBLE,           -- How much faster it was than the steps beside it.
     speedup_low DOUBLE,       -- Low end of the interval that decided it: 99% if the gain was predicted, and else 99.9%.
     speedup_high DOUBLE,      -- High end.
     step_energy_j DOUBLE,     -- The measured energy of a step, on all its GPUs.
-    peak_memory_bytes BIGINT, -- The most that tensors took in those steps, on the GPU where that was highest.
+    peak_memory_bytes BIGINT, -- The most that tensors took in those steps, if those included about the largest batch.
     warm_up_ns DOUBLE,        -- The time that it costs once, as for compiling with an empty cache.
     payback_steps DOUBLE,     -- The steps after which its gain has made up for that.
     output_error DOUBLE,      -- How far the models' outputs are from the unchanged program's.

@@ -4,10 +4,12 @@
 CREATE TABLE tuned (
     choice VARCHAR,           -- unchanged, same_numbers or lower_precision. A choice that wins nothing has no row.
     codes VARCHAR,            -- Those of its changes.
-    step_ns DOUBLE,           -- As in `trials`.
+    step_ns DOUBLE,           -- As in `trials`, from all trials that have timed it.
     step_low_ns DOUBLE,       -- Likewise.
     step_high_ns DOUBLE,      -- Likewise.
-    step_energy_j DOUBLE,     -- Likewise.
+    speedup DOUBLE,           -- The product of the speed-ups of the trials that have led to it.
+    time_share DOUBLE,        -- The share of the time that such steps took. The others, such as prefills, were not timed.
+    step_energy_j DOUBLE,     -- As in `trials`.
     peak_memory_bytes BIGINT, -- Likewise.
     warm_up_ns DOUBLE,        -- The time that its compiling takes, if it has any.
     payback_steps DOUBLE,     -- The steps after which compiling has made up for that.
@@ -16,6 +18,6 @@ CREATE TABLE tuned (
     changes VARCHAR           -- JSON of what `kpipe run` makes.
 );
 
-SELECT choice, codes, step_ns, step_low_ns, step_high_ns, step_energy_j, peak_memory_bytes, warm_up_ns,
-    ceil(warm_up_ns / nullif(greatest(uncompiled_ns - step_ns, 0), 0)) AS payback_steps, output_error, gradient_error, changes
+SELECT choice, codes, step_ns, step_low_ns, step_high_ns, speedup, time_share, step_energy_j, peak_memory_bytes, warm_up_ns,
+    ceil(warm_up_ns / nullif(step_ns * (speedup_by_compiling - 1), 0)) AS payback_steps, output_error, gradient_error, changes
 FROM _tuned ORDER BY choice DESC;

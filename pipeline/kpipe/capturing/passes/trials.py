@@ -9,7 +9,7 @@ from kpipe.capturing import pytorch_hooks
 from kpipe.capturing.machine import pass_entry
 from kpipe.capturing.passes.base import Pass, Planning, Request
 from kpipe.capturing.settings import PassResult, Settings
-from kpipe.core import credentials, progress, units
+from kpipe.core import credentials, progress
 from kpipe.core.errors import KpipeError
 from kpipe.gpu.sampler_process import Sampler as PowerSampler
 
@@ -82,8 +82,9 @@ class Trials(Pass):
                 result.report("nothing_tried", cause=f"{error} (see raw/{_LOG})")
             except OutOfTime:
                 cause = self.machine.stop.reason or "--budget"
+                budget_s = None if self.machine.stop.reason else self.settings.budget_s
                 untried = "; ".join(each.title for each in search.untried()) or None
-                result.report("search_cut_short", cause=cause, untried=untried)
+                result.report("search_cut_short", cause=cause, untried=untried, budget_s=budget_s)
                 return cause
             else:
                 if not search.done:
@@ -97,7 +98,7 @@ class Trials(Pass):
 
         machine, budget_s, began = self.machine, self.settings.budget_s or 0, time.monotonic()
         where = "in place" if self.settings.in_place else "in a sandbox"
-        progress.say(f"trying changes {where}, for up to {units.duration(1e9 * budget_s)}. Ctrl-C keeps what is known.")
+        progress.say(f"trying changes {where}, for up to {budget_s:g} s. Ctrl-C keeps what is known.")
         power_log: Path = machine.scratch() / "power.csv"
         with ExitStack() as stack:
             restart = stack.enter_context(machine.restarting(machine.raw / _LOG))

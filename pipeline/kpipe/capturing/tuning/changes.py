@@ -40,6 +40,11 @@ class Change:
         """That of its fix."""
         return LIVE_CHANGES[self.kind]
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether it can be made and undone in a moment."""
+        return not self.kind.compiles and not self.kind.needs_new_start
+
     def replaces(self, other: "Change") -> bool:
         """Say whether the two cannot be made together."""
         return self.kind is other.kind or (self.kind.compiles and other.kind.compiles)

@@ -63,14 +63,18 @@ class Record:
         self._path, self._search, self._sampler, self._clean = path, search, sampler, clean
         self.power: dict[str, Array] = {}
 
-    def _step_ns(self, setup: Setup) -> float | None:
-        step = self._sampler.step(setup)
+    def _step_ns(self, blocks: list[Block]) -> float | None:
+        step = self._sampler.workload.step(blocks)
         return step.value if step else None
 
-    def _figures(self, setup: Setup) -> Fields:
-        if not (step := self._sampler.step(setup)):
+    def _speedup(self, setup: Setup) -> float:
+        """The steps of different trials may have met different conditions, which those within a trial have not."""
+        return math.prod(trial.speedup.value for trial in self._search.way_to(setup) if trial.speedup)
+
+    def _figures(self, blocks: list[Block]) -> Fields:
+        if not (step := self._sampler.workload.step(blocks)):
             return {}
-        blocks, power_w = self._sampler.blocks_of(setup), _mean_power_w(self._sampler.blocks_of(setup), self.power)
+        power_w = _mean_power_w(blocks, self.power)
         low_ns, high_ns = step.bounds(_CONFIDENCE) if step.freedom >= 1 else (None, None)
         return {
             "step_ns": step.value,
@@ -78,7 +82,7 @@ class Record:
             "step_high_ns": high_ns,
             "steps": sum(len(self._sampler.workload.usual(block).work) for block in blocks),
             "step_energy_j": power_w * step.value / 1e9 if power_w else None,
-            "peak_memory_bytes": max(block.peak_memory_bytes or 0 for block in blocks) or None,
+            "peak_memory_bytes": self._sampler.workload.peak_memory_bytes(blocks),
         }
 
     def _trial(self, position: int, trial: Trial) -> rows.Trial:
@@ -90,14 +94,14 @@ class Record:
             on_top_of=", ".join(each.code for each in trial.setup[:-1]) or None,
             status=trial.status,
             lowers_precision=changes.lowers_precision(trial.setup),
-            before_ns=self._step_ns(trial.base),
+            before_ns=self._step_ns(trial.before),
             warm_up_ns=self._sampler.warm_up_ns.get(frozenset(trial.setup)),
             snippet="\n".join(line.snippet for each in trial.new for line in each.lines),
             location=next((line.location for line in trial.new[-1].lines), None),
             note=trial.note and shortened(self._clean(trial.note)),
             seconds=trial.seconds,
             is_whole_cycle=self._sampler.workload.cycle > 1,
-            **self._figures(trial.setup),
+            **self._figures(trial.after),
             **_errors(trial.results),
         )
         if trial.speedup and trial.speedup.freedom >= 1:
@@ -111,30 +115,24 @@ class Record:
         """Lower precision is a choice only while it is the faster."""
         same, lower = self._search.same, self._search.lower
         choices = {"unchanged": (), **({"same_numbers": same} if same else {})}
-        if lower and (self._step_ns(same) or math.inf) >= LEAST_GAIN * (self._step_ns(lower) or math.inf):
+        if lower and self._speedup(lower) >= LEAST_GAIN * self._speedup(same):
             choices["lower_precision"] = lower
         return choices
 
     def _tuned(self, choice: str, setup: Setup) -> rows.Tuned:
-        kept = [trial for trial in self._search.done if trial.status == "kept"]
-        leading = [each for each in kept if changes.lowers_precision(each.setup) == changes.lowers_precision(setup)]
-        compiled = [trial for trial in leading if changes.compiles(trial.setup) and changes.compiles(setup)]
-        results = next((trial.results for trial in reversed(leading) if trial.results and setup), None)
+        way = self._search.way_to(setup)
+        checked = [trial for trial in way if trial.results]
+        compiled = [trial for trial in checked if changes.compiles(trial.setup)]
         return rows.Tuned(
             choice=choice,
             codes=", ".join(each.code for each in setup) or None,
             changes=json.dumps({"sign": self._sampler.driver.sign, "changes": changes.described(setup)}),
-            warm_up_ns=next(
-                (
-                    self._sampler.warm_up_ns[frozenset(t.setup)]
-                    for t in reversed(compiled)
-                    if not changes.at_start(t.new)
-                ),
-                None,
-            ),
-            uncompiled_ns=self._step_ns(compiled[0].base) if compiled else None,
-            **self._figures(setup),
-            **_errors(results),
+            speedup=self._speedup(setup),
+            time_share=self._sampler.workload.time_share(),
+            warm_up_ns=self._sampler.warm_up_ns[frozenset(compiled[-1].setup)] if compiled else None,
+            speedup_by_compiling=math.prod(t.speedup.value for t in way if t.speedup and changes.compiles(t.new)),
+            **self._figures(self._sampler.blocks_of(setup)),
+            **_errors(checked[-1].results if checked else None),
         )
 
     def save(self) -> None:

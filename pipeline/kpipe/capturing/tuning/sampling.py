@@ -10,7 +10,7 @@ from kpipe.capturing.tuning import changes
 from kpipe.capturing.tuning.changes import Change, Setup
 from kpipe.capturing.tuning.driver import Crashed, Driver, Finished
 from kpipe.capturing.tuning.results import Results
-from kpipe.capturing.tuning.timing import Block, Estimate, Workload, cycle
+from kpipe.capturing.tuning.timing import Block, Workload, cycle
 from kpipe.instrument.in_pytorch.tuning.orders import Order, Report
 
 _BLOCK_S, _SURVEY_S, _SUSTAINED_S, _LONGEST_CYCLE_S = 0.2, 1.5, 3, 3
@@ -18,7 +18,14 @@ _FEWEST_SURVEYED, _SUSTAINED_PARTS = 3, 6
 _NOTABLE_BACKLOG = 0.02  # of a step
 _STEPS_TO_REPLAY_A_GRAPH = 2  # after the one that has compiled
 _PATIENCE, _LEAST_PATIENCE_S = 20, 10  # times what an order should take, before it is taken to hang
+_ENDLESS = 10**9
 _BLOCKS_IN_A_START = 8  # at least, once the program's length is known
+
+
+def _is_surveyed(calls: list[int], seconds: float) -> bool:
+    """Steps that are unlike each other may turn out to be a cycle, which takes two rounds to show."""
+    is_in_doubt = len(set(calls)) > 1 and cycle(calls) == 1
+    return len(calls) >= _FEWEST_SURVEYED and seconds >= (2 * _LONGEST_CYCLE_S if is_in_doubt else _SURVEY_S)
 
 
 class Sampler:
@@ -37,7 +44,8 @@ class Sampler:
         self._step_s: dict[frozenset[Change], float] = {}
         self._has_backlog: dict[frozenset[Change], bool] = {}
         self._start = self._steps_in_start = 0
-        self._most_steps = math.inf  # in a block, so that a short program has room for several
+        self._has_workers = False
+        self._most_steps = _ENDLESS  # in a block, so that a short program has room for several
 
     # Orders
 
@@ -60,6 +68,9 @@ class Sampler:
         peak = max((report.peak_memory_bytes or 0 for report in reports), default=0) or None
         gpus = sorted({report.gpu for report in reports if report.gpu})
         block = Block(start, times_ns, work, calls, (slowest.start_ns, slowest.end_ns), gpus, peak)
+        self.workload.note_work(block)
+        block.most_work = float(work.max())
+        self._has_workers |= bool(slowest.loader_workers)
         self._has_backlog[key] = slowest.backlog_ns > _NOTABLE_BACKLOG * float(block.times_ns.mean())
         return block, reports
 
@@ -87,10 +98,14 @@ class Sampler:
             self._warm_up(setup)
             block, reports = self._carry_out(setup, replace(order or Order([], 0), steps=steps + settling))
             if not (changes.compiles(setup) and any(each.has_compiled for each in reports)):
-                self.workload.note(block)
-                self._step_s[frozenset(setup)] = float(np.median(block.times_ns)) / 1e9
+                self.workload.note_times(block)
+                self._step_s[frozenset(setup)] = self._usual_s(block)
                 return block.part(slice(settling, None))
             self._note_warm_up(setup, float(block.times_ns.sum() - len(block.times_ns) * block.times_ns.min()))
+
+    def _usual_s(self, block: Block) -> float:
+        usual = self.workload.usual(block).times_ns
+        return float(usual.mean() if len(usual) else block.times_ns.min()) / 1e9
 
     def _steps_for(self, setup: Setup, seconds: float, most: float) -> int:
         self._warm_up(setup)
@@ -103,7 +118,7 @@ class Sampler:
         """Watch ever longer blocks for a moment, and return the changes that apply. A program may end meanwhile."""
         calls, seconds, offers = list[int](), 0.0, None
         try:
-            while seconds < _SURVEY_S or len(calls) < _FEWEST_SURVEYED:
+            while not _is_surveyed(calls, seconds):
                 order = Order([], 0, surveys=True, proposed=proposed)
                 block = self._timed(setup, max(_FEWEST_SURVEYED - 1, len(calls) // 2), 0, order)
                 calls += block.calls.tolist()
@@ -154,12 +169,15 @@ class Sampler:
                 steps = min(workers * math.ceil(steps / workers), int(min(most, 8 * steps)))
             block = self._timed(setup, _SUSTAINED_PARTS * steps, settling=steps * (3 if workers else 1))
             self._sustained[key] += [block.part(slice(at, at + steps)) for at in range(0, len(block.work), steps)]
-        return self._sustained[key]
+        return list(self._sustained[key])
+
+    def should_sustain(self, setup: Setup) -> bool:
+        """Say whether a setup that is kept should also be timed so. That is dear where it takes another start."""
+        steps = _SUSTAINED_S / self._step_s[frozenset(setup)]
+        is_short = self._most_steps < _ENDLESS or self.workload.cycle > 1 or self.workload.varies
+        return self._has_workers or (steps > 2 * _SUSTAINED_PARTS and not is_short)
 
     def blocks_of(self, setup: Setup) -> list[Block]:
         """Return the best evidence on a setup's step."""
-        return self._sustained[frozenset(setup)] or self._blocks[frozenset(setup)]
-
-    def step(self, setup: Setup) -> Estimate | None:
-        """Return a setup's step, from all trials that have timed it."""
-        return self.workload.step(blocks) if (blocks := self.blocks_of(setup)) else None
+        sustained, in_turns = self._sustained[frozenset(setup)], self._blocks[frozenset(setup)]
+        return sustained if sustained and self._has_workers else [*sustained, *in_turns]

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from enum import IntEnum
 
 from kpipe.capturing.tuning import changes
 from kpipe.capturing.tuning.changes import Change, Setup
@@ -11,6 +12,17 @@ from kpipe.capturing.tuning.sampling import Sampler
 from kpipe.capturing.tuning.trial import Trial, Trials
 
 _NOTABLE_WAIT = 0.1  # of a step, for the loader
+
+
+class _Stage(IntEnum):
+    """The order of the search. Compiling follows the quick changes, since each of those would have it start over."""
+
+    LOADER = 0
+    QUICK = 1
+    QUICK_AGAIN = 2  # on top of others, or in pairs
+    COMPILING = 3
+    BESIDE_COMPILING = 4
+    LONG_SHOT = 5
 
 
 class Search:
@@ -34,57 +46,44 @@ class Search:
                 return True
         return False
 
-    def _tries_of(self, change: Change, is_lower: bool) -> list[Trial]:
-        alone = (trial for trial in self.done if trial.new == (change,))
-        return [trial for trial in alone if changes.lowers_precision(trial.setup) == is_lower]
+    def _losses(self, change: Change) -> list[Trial]:
+        return [trial for trial in self.done if trial.new == (change,) and trial.status != "kept"]
 
     def _is_new(self, trial: Trial) -> bool:
         known = (set(setup) for each in self.done for setup in (each.base, each.setup))
-        return set(trial.setup) not in known and set(trial.setup) != set(trial.base)
+        is_outdone = changes.compiles(trial.base) and changes.compiles(trial.new) and self._losses(trial.new[-1])
+        return set(trial.setup) not in known and set(trial.setup) != set(trial.base) and not is_outdone
 
     def _moves(self) -> Iterator[Trial]:
         """Yield each change on top of the best so far, and pairs of those that have lost alone."""
         offers = [each for each in self.offers if not self._is_ruled_out(each)]
-        keeping = [each for each in offers if not each.kind.lowers_precision]
-        quick = [each for each in offers if not each.kind.compiles and not each.kind.needs_new_start]
-        for change in keeping:
-            yield Trial(self.same, (change,))
+        lowering = [each for each in offers if each.kind.lowers_precision]
+        yield from (Trial(self.same, (each,)) for each in offers if each not in lowering)
         base = self.lower or self.same
-        for change in offers if self.lower else [each for each in offers if each not in keeping]:
-            yield Trial(base, (change,))
-        lost = [each for each in quick if each not in base and any(trial.new == (each,) for trial in self.done)]
-        for pair in itertools.combinations(lost, 2):
-            if changes.lowers_precision(pair) and not all(each.kind.lowers_precision for each in pair):
-                yield Trial(base, pair)
+        yield from (Trial(base, (each,)) for each in (offers if self.lower else lowering))
+        lost = [each for each in offers if each not in base and self._losses(each) and each.is_quick]
+        for first, second in itertools.product(lost, lost):
+            if first in lowering and second not in lowering:
+                yield Trial(base, (first, second))
 
-    def _priority(self, trial: Trial) -> tuple[object, ...]:
-        """Compiling comes after the quick changes, since each of those would have it start over."""
+    def _stage(self, trial: Trial) -> _Stage:
         change, is_lower = trial.new[-1], changes.lowers_precision(trial.setup)
-        is_slow = changes.compiles(trial.setup)
-        is_retry = len(trial.new) == 1 and bool(self._tries_of(change, is_lower))
-        is_second_compile = change.kind.compiles and change.is_long_shot
-        is_last = (change.is_long_shot and not change.kind.compiles) or (
-            is_retry and (is_slow or changes.at_start(trial.new))
-        )
-        in_plan = self._proposed.index(change.code) if change.code in self._proposed else len(self._proposed)
-        first_of_compiles = (
-            change.kind.compiles and not changes.compiles(trial.base) and not self._has_compiled(is_lower)
-        )
-        return (
-            bool(is_last),
-            is_second_compile,
-            is_slow,
-            is_slow and not first_of_compiles,
-            is_slow and not is_lower,
-            len(trial.new),
-            is_retry,
-            not change.kind.needs_new_start,
-            in_plan if not is_slow else 0,
-            self.offers.index(change),
-        )
+        has_lost = any(self._losses(each) for each in trial.new)
+        if change.is_long_shot or (has_lost and not change.is_quick):
+            return _Stage.LONG_SHOT
+        if change.kind.needs_new_start and not changes.compiles(trial.setup):
+            return _Stage.LOADER
+        if not changes.compiles(trial.setup):
+            return _Stage.QUICK_AGAIN if has_lost else _Stage.QUICK
+        compiled = (changes.lowers_precision(each.setup) for each in self.done if changes.compiles(each.new))
+        return _Stage.BESIDE_COMPILING if is_lower in compiled or not change.kind.compiles else _Stage.COMPILING
 
-    def _has_compiled(self, is_lower: bool) -> bool:
-        return any(self._tries_of(each, is_lower) for each in self.offers if each.kind.compiles)
+    def _priority(self, trial: Trial) -> tuple[int, ...]:
+        """Where there may not be time for both, lower precision has more to win from compiling."""
+        change, stage = trial.new[-1], self._stage(trial)
+        is_put_off = stage >= _Stage.COMPILING and not changes.lowers_precision(trial.setup)
+        in_plan = [*self._proposed, change.code].index(change.code)
+        return stage, len(self._losses(change)), is_put_off, len(trial.new), in_plan, self.offers.index(change)
 
     def waiting(self) -> list[Trial]:
         """Return the trials that are worth making now, the most promising first."""
@@ -103,10 +102,10 @@ class Search:
             self.lower = trial.setup
         else:
             self.same = trial.setup
-        last = self._sampler.last
         with suppress(Crashed, Hung):
-            if last.loader_workers:
-                self._trials.persist(lambda: self._sampler.sustained(trial.setup))
+            if self._sampler.should_sustain(trial.setup):
+                sustained = self._trials.persist(lambda: self._sampler.sustained(trial.setup))
+                trial.after = sustained if self._sampler.last.loader_workers else [*trial.after, *sustained]
             last = self._sampler.last
             if last.loader_wait_ns > _NOTABLE_WAIT * (last.end_ns - last.start_ns):
                 self._survey(trial.setup)
@@ -130,3 +129,8 @@ class Search:
         """Return the changes that have had no trial at all."""
         tried = {change for trial in self.done for change in trial.new}
         return [each for each in self.offers if each not in tried and not self._is_ruled_out(each)]
+
+    def way_to(self, setup: Setup) -> list[Trial]:
+        """Return the trials whose changes were kept, one on top of the other, to give a setup."""
+        last = next((each for each in self.done if each.status == "kept" and each.setup == setup), None)
+        return [*self.way_to(last.base), last] if last else []

@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from kpipe.core.arrays import Array
 
 _LIKE_WORK = 8  # steps whose work is within this factor of the median are of one kind, unlike a prefill and a decode
+_NEARLY = 0.95
 _STEEPEST = 2  # a step's time grows with at most this power of its work
 _BETWEEN_STARTS = 0.02  # the standard deviation by which two starts of one program differ
 
@@ -26,6 +27,7 @@ class Block:
     window_ns: tuple[int, int] = (0, 0)  # on the wall clock, around these steps
     gpus: list[str] = field(default_factory=list)
     peak_memory_bytes: int | None = None
+    most_work: float = 0  # of a step during that peak
 
     def part(self, steps: Array | slice) -> "Block":
         """Return some of the steps."""
@@ -58,13 +60,33 @@ class Workload:
 
     def __init__(self) -> None:
         self.cycle = 1  # if it is longer, blocks are whole cycles, and all their steps count
+        self._noted: list[Block] = []
         self._work: list[int] = []
         self._calls: Counter[int] = Counter()
 
-    def note(self, block: Block) -> None:
-        """Add a block's steps."""
+    def note_work(self, block: Block) -> None:
+        """Add the work of any steps."""
         self._work += block.work.clip(min=1).tolist()
         self._calls.update(block.calls.tolist())
+
+    def note_times(self, block: Block) -> None:
+        """Add the times of steps that nothing has disturbed."""
+        self._noted.append(block)
+
+    @property
+    def varies(self) -> bool:
+        """Whether the steps differ in their work."""
+        return len(set(self._work)) > 1
+
+    def time_share(self) -> float | None:
+        """Return the usual steps' share of all the time."""
+        total_ns = sum(block.times_ns.sum() for block in self._noted)
+        return float(sum(self.usual(block).times_ns.sum() for block in self._noted) / total_ns) if total_ns else None
+
+    def peak_memory_bytes(self, blocks: Sequence[Block]) -> int | None:
+        """Return the peak of some blocks, if one of their steps had about the most work that any has had."""
+        has_largest = any(block.most_work >= _NEARLY * max(self._work, default=0) for block in blocks)
+        return (max(block.peak_memory_bytes or 0 for block in blocks) or None) if has_largest else None
 
     def _is_like(self, work: Array) -> Array:
         return np.asarray(np.abs(np.log(work.clip(min=1) / np.median(self._work))) <= math.log(_LIKE_WORK))
@@ -78,12 +100,12 @@ class Workload:
         kept.work = kept.work.clip(min=1)
         return kept
 
-    def _mean_scale(self, power: float) -> float:
+    def _scales(self, power: float) -> Array:
         work = np.array(self._work, float)
-        return float(np.mean(work[self._is_like(work)] ** power)) if power else 1
+        return np.asarray(work[self._is_like(work)] ** power) if power else np.ones(2)
 
-    def adjusted(self, *arms: Sequence[Block]) -> tuple[list[list[float]], int]:
-        """Return each block's mean step at the mean work, and the degrees of freedom that finding those has used.
+    def adjusted(self, *arms: Sequence[Block]) -> tuple[list[list[float]], float, int]:
+        """Return each block's mean step at the mean work, the power below, and the degrees of freedom that it uses.
 
         The time is taken to grow with a power of the work, which is fitted within the arms. A block with no usual step
         has NaN.
@@ -95,26 +117,27 @@ class Workload:
             products += float((work - work.mean()) @ (times - times.mean()))
             squares += float((work - work.mean()) @ (work - work.mean()))
         power = min(max(products / squares, 0), _STEEPEST) if squares > 1e-9 else 0
-        scale = self._mean_scale(power)
+        scale = self._scales(power).mean()
         means = [
             [scale * b.times_ns.sum() / (b.work**power).sum() if len(b.work) else math.nan for b in arm]
             for arm in usual
         ]
-        return means, int(power > 0 and all(len(block.work) <= 1 for arm in usual for block in arm))
+        return means, power, int(power > 0 and all(len(block.work) <= 1 for arm in usual for block in arm))
 
     def step(self, blocks: Sequence[Block]) -> Estimate | None:
         """Return the mean time of a usual step."""
-        (means,), used = self.adjusted(blocks)
+        (means,), power, used = self.adjusted(blocks)
         steps = np.array([len(self.usual(block).work) for block in blocks])
         if not steps.any():
             return None
         known, weights = np.array(means)[steps > 0], steps[steps > 0]
         mean = float(np.average(known, weights=weights))
-        return Estimate(mean, _error(known) / mean, len(known) - 1 - used)
+        scales = self._scales(power)  # the mean work is itself known only from the steps so far
+        return Estimate(mean, math.hypot(_error(known) / mean, _error(scales) / scales.mean()), len(known) - 1 - used)
 
     def paired_speedup(self, before: Sequence[Block], after: Sequence[Block]) -> Estimate | None:
         """Compare blocks that ran in turns, each with its neighbour, so that a drift of the machine cancels."""
-        means, used = self.adjusted(before, after)
+        means, _, used = self.adjusted(before, after)
         ratios = np.log(np.divide(means[0], means[1]))
         ratios = ratios[~np.isnan(ratios)]
         return Estimate(math.exp(ratios.mean()), _error(ratios), len(ratios) - 1 - used) if len(ratios) else None

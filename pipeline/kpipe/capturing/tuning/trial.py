@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from kpipe.capturing.tuning import changes
@@ -33,6 +33,8 @@ class Trial:
     speedup: Estimate | None = None
     results: Results | None = None
     seconds: float = 0
+    before: list[Block] = field(default_factory=list)  # the steps that were timed under `base`
+    after: list[Block] = field(default_factory=list)
 
     @property
     def setup(self) -> Setup:
@@ -87,7 +89,7 @@ class Trials:
 
     def _time_in_turns(self, trial: Trial) -> None:
         """The order is A B, B A, A B and so on, and the interval is looked at after every second pair."""
-        before, after, began = list[Block](), list[Block](), time.monotonic()
+        before, after, began = trial.before, trial.after, time.monotonic()
         while True:
             for order in 1, -1:
                 first, second = (trial.base, trial.setup)[::order]
@@ -101,11 +103,11 @@ class Trials:
 
     def _time_in_two_starts(self, trial: Trial) -> None:
         sampler = self._sampler
-        before = self.persist(lambda: sampler.sustained(trial.base))
+        trial.before = self.persist(lambda: sampler.sustained(trial.base))
         for again in False, True:
-            after = self.persist(lambda: sampler.sustained(trial.setup, again))  # noqa: B023
+            trial.after = self.persist(lambda: sampler.sustained(trial.setup, again))  # noqa: B023
             self._has_run_changed = True
-            trial.speedup = sampler.workload.speedup_between_starts(before, after)
+            trial.speedup = sampler.workload.speedup_between_starts(trial.before, trial.after)
             if trial.has_gained or not trial.speedup or trial.speedup.value < LEAST_GAIN:
                 return
 
@@ -122,10 +124,12 @@ class Trials:
             return "kept" if trial.has_gained else "no_gain"
         if self._differs(trial, with_dropout=True):
             return "differs"
+        if not trial.results and not changes.compiles(trial.setup) and self._differs(trial, with_dropout=False):
+            return "differs"
         self._time_in_turns(trial)
         if not trial.has_gained:
             return "no_gain"
-        # This check comes last, since it may have to compile again.
+        # With no dropout it has to compile again, so only a winner is checked so.
         return "differs" if not trial.results and self._differs(trial, with_dropout=False) else "kept"
 
     def run(self, trial: Trial) -> None:

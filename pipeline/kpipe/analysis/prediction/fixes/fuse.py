@@ -185,7 +185,8 @@ class Compile(LiveChange):
             return []
         models, offers = self.subject.used_models, []
         options = {"dynamic": True} if any(model.shapes_vary for model in models) else {}
-        if blocked := [model for model in models if self._blocks(model)]:
+        # With a cache, each block is compiled anew for its own index, and PyTorch gives up after eight.
+        if blocked := [model for model in models if self._blocks(model) and not model.has_cache]:
             lines = [self._block_line(model, "dynamic=True" if options else "") for model in blocked]
             settings = {"models": sorted({each.class_name for each in blocked}), "options": options, "blocks": True}
             offers.append(Offer("Compile the repeated blocks", lines, settings))

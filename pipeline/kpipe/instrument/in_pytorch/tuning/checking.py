@@ -111,7 +111,7 @@ def _compare(subject: Subject, model: Model, inputs: Any, changes: list[LiveChan
         reference, is_random = outcome(subject, model, inputs)
     found: dict[str, Any] = {"repeat": distances(run(), reference)}
     with _rounded_otherwise(model, _working_bits(subject, model, dtypes)):
-        found["rounding"] = distances(run(), reference)
+        found["rounding"] = distances(outcome(subject, model, inputs, last_places=1)[0], reference)
     found["other_seed"] = distances(run(seed=1), reference) if is_random else None
     switch([])
     unchanged = run() if lowering else reference

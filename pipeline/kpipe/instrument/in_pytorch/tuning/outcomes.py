@@ -81,8 +81,11 @@ def _run_backward(outputs: list[Any]) -> None:
         torch.autograd.backward(outputs, seeds)
 
 
-def _updates(optimiser: Any, parameters: set[Any]) -> list[Any]:
-    """Let the optimiser update some of the parameters that have gradients, and then put those back."""
+def _updates(optimiser: Any, parameters: set[Any], last_places: int) -> list[Any]:
+    """Let the optimiser update some of the parameters that have gradients, and then put those back.
+
+    Each new weight is taken to be off by so many units in its last place.
+    """
     every = [each for group in optimiser.param_groups for each in group["params"]]
     own = [each for each in every if each.grad is not None and each in parameters]
     chosen = own[:: 1 + sum(each.numel() for each in own) // _MOST_UPDATED]
@@ -94,7 +97,10 @@ def _updates(optimiser: Any, parameters: set[Any]) -> list[Any]:
         optimiser.state[each] = copy.deepcopy(state)
     try:
         type(optimiser).step(optimiser)
-        return [_sample(each) - _sample(weights) for each, weights, _ in before]
+        return [
+            _sample(each) - _sample(weights) + last_places * torch.finfo(each.dtype).eps * _sample(weights)
+            for each, weights, _ in before
+        ]
     finally:
         for each, gradient in others:
             each.grad = gradient
@@ -103,7 +109,9 @@ def _updates(optimiser: Any, parameters: set[Any]) -> list[Any]:
             optimiser.state[each] = state
 
 
-def outcome(subject: Subject, model: Model, inputs: tuple[Any, Any], seed: int = 0) -> tuple[Outcome, bool]:
+def outcome(
+    subject: Subject, model: Model, inputs: tuple[Any, Any], seed: int = 0, last_places: int = 0
+) -> tuple[Outcome, bool]:
     """Return what one call gives, and whether it drew random numbers."""
     gpus = [subject.device] if subject.device.type == "cuda" else []
     with ExitStack() as stack:
@@ -125,7 +133,7 @@ def outcome(subject: Subject, model: Model, inputs: tuple[Any, Any], seed: int =
             leaves = [*parameters, *tensors_in((arguments, keywords))]
             found["gradient"] = [_sample(each.grad) for each in leaves if each.grad is not None]
             plain = [each for each in subject.optimisers if not isinstance(each, torch.optim.LBFGS)]
-            found["update"] = [update for each in plain for update in _updates(each, set(parameters))]
+            found["update"] = [update for each in plain for update in _updates(each, set(parameters), last_places)]
         return {name: samples for name, samples in found.items() if samples}, is_random
 
 

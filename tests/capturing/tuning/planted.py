@@ -1,0 +1,87 @@
+"""Changes with known effects. The programs that get them sleep in each step for `torch.pause_s`."""
+
+from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
+
+
+class Faster(LiveChange):
+    def offers(self):
+        return [Offer("faster", [self.subject.first_line("torch.pause_s /= 2")])]
+
+    def make(self):
+        import torch
+
+        torch.pause_s /= 2
+
+    def undo(self):
+        import torch
+
+        torch.pause_s *= 2
+
+
+class Wrong(LiveChange):
+    """Each of these is faster too. The first leaves the outputs as they are."""
+
+    def offers(self):
+        return [Offer(fault, [], {"fault": fault}) for fault in ("gradient", "one bias", "output", "update")]
+
+    def make(self):
+        import torch
+
+        torch.pause_s /= 4
+        (model,), (optimiser,), fault = self.subject.models, self.subject.optimisers, self.settings["fault"]
+        self.hook = model.module[0].bias.register_hook(lambda gradient: gradient * (1.2 if fault == "one bias" else 1))
+        optimiser.param_groups[0]["lr"] *= 2 if fault == "update" else 1
+
+        def call(inputs):
+            found = model.original(inputs)
+            if fault == "gradient":
+                return found + 0.05 * (found - found.detach())
+            return found + 0.01 * (fault == "output")
+
+        model.inner = call
+
+    def undo(self):
+        import torch
+
+        torch.pause_s *= 4
+        (model,), (optimiser,) = self.subject.models, self.subject.optimisers
+        optimiser.param_groups[0]["lr"] /= 2 if self.settings["fault"] == "update" else 1
+        model.inner = model.original
+        self.hook.remove()
+
+
+class Broken(LiveChange):
+    def offers(self):
+        return [Offer(fault, [], {"fault": fault}) for fault in ("hangs", "raises", "aborts", "breaks the loop")]
+
+    def make(self):
+        import os
+        import time
+
+        import torch
+
+        def call(inputs):
+            if self.settings["fault"] == "hangs":
+                time.sleep(1000)
+            if self.settings["fault"] == "aborts":
+                os.abort()
+            raise torch.OutOfMemoryError("planted, with the token " + os.environ.get("MY_API_TOKEN", ""))
+
+        if self.settings["fault"] == "breaks the loop":
+            torch.pause_s = -torch.pause_s
+        else:
+            self.subject.models[0].inner = call
+
+    def undo(self):
+        import torch
+
+        torch.pause_s = abs(torch.pause_s)
+        self.subject.models[0].inner = self.subject.models[0].original
+
+
+class Nothing(LiveChange):
+    def offers(self):
+        return [Offer(f"nothing {number}", [], {"number": number}) for number in range(20)]
+
+    def make(self):
+        pass

@@ -1,0 +1,164 @@
+"""The search and its statistics, on a simulated program whose true steps are known."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+from kpipe.capturing.tuning import timing
+from kpipe.capturing.tuning.driver import Finished
+from kpipe.capturing.tuning.record import Record
+from kpipe.capturing.tuning.sampling import Sampler
+from kpipe.capturing.tuning.search import Search
+from kpipe.capturing.tuning.trial import Trials
+from kpipe.instrument.in_pytorch.tuning.orders import Report
+from support import FIXTURES, analyze, cli, mapping, row, value
+
+SAME = {"output": [0, 0]}
+CHECK = {"error": SAME, "deviation": SAME, "repeat": SAME, "rounding": SAME, "other_seed": None, "warm_up_ns": 0}
+
+
+class Program:
+    """Stands in for the driver. `step_ms` takes the names of the changes that are made, and the step's number."""
+
+    sign, start_s = "OPTIMISER Adam", 1
+
+    def __init__(self, step_ms, offers, work=lambda step: 1, calls=lambda step: 1, length=math.inf):
+        self.step_ms, self.offers, self.work, self.calls, self.length = step_ms, offers, work, calls, length
+        self.starts, self.step, self.at_start = 0, None, None
+
+    def end(self):
+        self.step = None
+
+    def prepare(self, setup):
+        at_start = {each for each in setup if each.kind.needs_new_start}
+        if self.step is None or at_start != self.at_start:
+            self.starts, self.step, self.at_start = self.starts + 1, 0, at_start
+        return self.starts
+
+    def carry_out(self, order, limit_s):
+        steps = range(self.step, self.step + order.steps)
+        self.step += order.steps
+        if self.step > self.length:
+            self.end()
+            raise Finished
+        made, line = {name for name, _ in order.changes}, {"location": "a.py:1", "placement": "after", "snippet": "x"}
+        offers = [
+            (name, {"title": name, "lines": [line], "settings": {"n": n}, "is_long_shot": False})
+            for n, name in enumerate(self.offers)
+        ]
+        times = [1e6 * self.step_ms(made, step) for step in steps]
+        return [Report(times, [*map(self.work, steps)], [*map(self.calls, steps)], checks=[CHECK], offers=offers)]
+
+
+def searched(program, proposed=(), path=None):
+    sampler = Sampler(program, compile_limit_s=1)
+    search = Search(sampler, Trials(sampler), list(proposed))
+    search.run(lambda trial: None, lambda trial: None)
+    if path:
+        Record(path, search, sampler, str).save()
+    return search, sampler
+
+
+def codes(setup):
+    return {each.code for each in setup or ()}
+
+
+def noise(size, seed=0):
+    draw = np.random.default_rng(seed)
+    return lambda: math.exp(size * draw.standard_t(3))
+
+
+def test_a_noisy_and_drifting_machine_makes_next_to_no_false_gains():
+    """Its speed swings by a third within a second, and each step by a tenth, with long tails."""
+    jitter = noise(0.1)
+    program = Program(lambda made, n: 50 * (1 + 0.33 * math.sin(n / 7)) * jitter(), ["FusedOptimiser"])
+    assert sum(searched(program)[0].done[0].status == "kept" for _ in range(200)) <= 1
+
+
+def test_a_gain_of_a_tenth_is_found_under_batches_that_vary_fivefold():
+    lengths, jitter = np.random.default_rng(1).integers(200, 1000, 10**4), noise(0.01)
+    program = Program(
+        lambda made, n: lengths[n] * (0.9 if made else 1) * jitter(), ["FusedOptimiser"], lambda n: int(lengths[n])
+    )
+    search, sampler = searched(program)
+    (trial,) = search.done
+    assert (trial.status, trial.speedup.value) == ("kept", pytest.approx(1 / 0.9, rel=0.03))
+    assert len(trial.after) <= 8
+    assert sampler.workload.step(trial.after).value == pytest.approx(0.9e6 * lengths[: program.step].mean(), rel=0.03)
+
+
+def test_prefills_are_left_out_of_a_decode_step():
+    def step_ms(made, n):
+        return 900 if n % 23 == 0 and n % 3 else 28 if made else 100
+
+    program = Program(step_ms, ["OtherAttention"], lambda n: 9000 if n % 23 == 0 and n % 3 else 16, length=124)
+    search, sampler = searched(program)
+    assert sampler.workload.step(search.done[0].after).value == pytest.approx(28e6)
+    assert sampler.workload.time_share() < 0.9
+
+
+def test_a_change_that_slows_the_rollout_more_than_it_speeds_the_updates_is_not_kept():
+    def step_ms(made, n):
+        return (6 if made else 7) + (n % 32 == 0) * (400 if made else 300)
+
+    search, sampler = searched(Program(step_ms, ["Autocast"], calls=lambda n: 2 + 256 * (n % 32 == 0)))
+    assert (sampler.workload.cycle, search.done[0].status) == (32, "no_gain")
+    assert sampler.workload.step(search.done[0].before).value == pytest.approx((7 + 300 / 32) * 1e6)
+
+
+@pytest.mark.parametrize(("calls", "length"), [([1] * 9, 1), ([1, 1, 5] * 2, 3), ([1, 1, 5, 1, 1], 1), ([2, 1] * 4, 2)])
+def test_cycles(calls, length):
+    assert timing.cycle(calls) == length
+
+
+def test_changes_that_win_only_together_are_found():
+    both = {"Autocast", "ChannelsLast"}
+    search, _ = searched(Program(lambda made, n: 30 if both <= made else 50 + len(made), [*sorted(both), "Tf32"]))
+    assert (codes(search.same), codes(search.lower)) == (set(), {"mixed_precision", "channels_last"})
+
+
+def test_autocast_is_tried_again_once_graphs_have_taken_the_host_out():
+    def step_ms(made, n):
+        return max(1 if "CudaGraphs" in made else 12 if "Autocast" in made else 9, 3 if "Autocast" in made else 6)
+
+    search, _ = searched(Program(step_ms, ["Autocast", "Compile", "CudaGraphs"]))
+    assert (codes(search.same), codes(search.lower)) == ({"cuda_graphs"}, {"cuda_graphs", "mixed_precision"})
+
+
+def test_the_order_is_the_plans_with_the_loader_first_and_compiling_last():
+    offers = ["Compile", "Tf32", "FusedOptimiser", "ChannelsLast", "MoreWorkers"]
+    search, _ = searched(Program(lambda made, n: 50, offers), ["fuse", "channels_last", "tensor_cores", "host_work"])
+    firsts = dict.fromkeys(trial.new[-1].code for trial in search.done)
+    assert list(firsts) == ["host_work", "channels_last", "tensor_cores", "fused_optimizer", "fuse"]
+
+
+def test_two_starts_must_differ_by_more_than_starts_do():
+    for factor, status in (0.96, "no_gain"), (0.8, "kept"):
+        search, _ = searched(Program(lambda made, n: 50 * factor if made else 50, ["MoreWorkers"]))  # noqa: B023
+        assert search.done[0].status == status
+
+
+def test_the_tables_have_each_measurement_beside_its_prediction(tmp_path):
+    def step_ms(made, n):
+        return 41 * (0.5 if "Compile" in made else 1) * (0.8 if "Autocast" in made else 1)
+
+    searched(Program(step_ms, ["Compile", "Autocast"]), path=tmp_path / "trials.json")
+    run = analyze(FIXTURES / "gpt2.sqlite.gz", "trials.json")
+    assert mapping(run, "SELECT choice, step_ns / 1e6, speedup FROM tuned") == {
+        "unchanged": pytest.approx((41, 1)),
+        "same_numbers": pytest.approx((20.5, 2)),
+        "lower_precision": pytest.approx((16.4, 2.5)),
+    }
+    fix = row(run, "FROM fixes WHERE code = 'fuse'")
+    assert (fix["trial_status"], fix["measured_speedup"]) == ("kept", pytest.approx(2))
+    assert (
+        value(run, "SELECT predicted_ns FROM trials WHERE on_top_of IS NULL AND code = 'fuse'") == fix["main_after_ns"]
+    )
+    assert "With lower precision: 16.4 ms ±1%, 2.50 times as fast" in cli("show", run.path).stdout
+
+
+def test_a_damaged_record_is_refused(tmp_path):
+    (tmp_path / "trials.json").write_text('{"kpipe_trials":1,' + json.dumps({"trials": [{}]})[1:])
+    assert "this record of trials is damaged" in cli("analyze", "trials.json", status=1).stderr

@@ -1,0 +1,300 @@
+"""`kpipe tune` and `kpipe run` on real programs. PyTorch's CPU build runs them."""
+
+import json
+import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import planted
+import pytest
+
+import kpipe
+from kpipe.analysis.prediction.known_fixes import LIVE_CHANGES
+from support import (
+    KPIPE,
+    OLD_PYTHON,
+    PYTORCH,
+    ROOT,
+    WITHOUT_NAMESPACES,
+    cli,
+    findings,
+    mapping,
+    needs,
+    needs_nsys,
+    needs_old_python,
+    needs_program,
+    needs_pytorch,
+    needs_sandbox,
+    row,
+    rows,
+)
+
+pytestmark = [pytest.mark.slow, needs_pytorch, needs_sandbox]
+pasted = runpy.run_path(ROOT / "benchmarks" / "pasting.py")["pasted"]
+SLEEPY = """\
+import time, torch
+torch.pause_s = 0.02
+model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.Tanh(), torch.nn.Linear(64, 4))
+optimiser = torch.optim.Adam(model.parameters())
+for step in range(STEPS):
+    optimiser.zero_grad()
+    (model(torch.randn(8, 16)) - 1).square().mean().backward()
+    time.sleep(torch.pause_s)
+    optimiser.step()
+    open("progress", "w").write(str(step))
+print("paused", torch.pause_s)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_and_no_nsys(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("KPIPE_NSYS", "/absent")
+
+
+@pytest.fixture
+def only():
+    """Leaves the search with the given changes, or with those of kpipe's that have the given codes."""
+    known = dict(LIVE_CHANGES)
+
+    def choose(*wanted):
+        LIVE_CHANGES.clear()
+        LIVE_CHANGES.update({kind: code for kind, code in known.items() if code in wanted})
+        LIVE_CHANGES.update({kind: "kernel" for kind in wanted if not isinstance(kind, str)})
+
+    yield choose
+    LIVE_CHANGES.clear()
+    LIVE_CHANGES.update(known)
+
+
+def tune(source, *command, **options):
+    Path("train.py").write_text(source)
+    return kpipe.tune([*(command or [PYTORCH]), "train.py"], output="run", **{"report": False} | options)
+
+
+def test_wrong_and_broken_changes_cost_only_their_own_trials(only, monkeypatch):
+    only(planted.Wrong, planted.Broken, planted.Faster)
+    monkeypatch.setenv("MY_API_TOKEN", "not-a-real-secret-4242")
+    run = tune(SLEEPY.replace("STEPS", "10**6"), report=True)
+    found = mapping(run, "SELECT title, status, note FROM trials")
+    assert {title: status for title, (status, _) in found.items()} == {
+        **dict.fromkeys(["gradient", "one bias", "output", "update"], "differs"),
+        "hangs": "timed_out",
+        **dict.fromkeys(["raises", "aborts", "breaks the loop"], "failed"),
+        "faster": "kept",
+    }
+    assert "the gradient is 5.0% off" in found["gradient"][1]
+    assert "the update is 100% off" in found["update"][1]
+    assert "OutOfMemoryError: planted" in found["raises"][1]
+    assert "ValueError: sleep length" in found["breaks the loop"][1]
+    assert row(run, "SELECT output_error, gradient_error FROM trials WHERE title = 'gradient'") == pytest.approx(
+        {"output_error": 0, "gradient_error": 0.05}, abs=1e-4
+    )
+    saved = row(run, "SELECT before_ns - step_ns AS ns, location FROM trials WHERE status = 'kept'")
+    assert saved == {"ns": pytest.approx(10e6, rel=0.2), "location": "train.py:3"}
+    assert not Path("progress").exists()
+    assert not [path for path in Path("run").rglob("*") if path.is_file() and b"secret-4242" in path.read_bytes()]
+    assert "torch.pause_s /= 2" in Path("run/report.html").read_text()
+    assert "after train.py:3  torch.pause_s /= 2" in cli("show", "run").stdout
+
+
+def test_twenty_trials_that_change_nothing_keep_nothing(only):
+    only(planted.Nothing)
+    run = tune(SLEEPY.replace("STEPS", "10**6"))
+    assert mapping(run, "SELECT status, count(*) FROM trials GROUP BY ALL") == {"no_gain": 20}
+    assert mapping(run, "SELECT choice, codes FROM tuned") == {"unchanged": None}
+
+
+@pytest.mark.parametrize("python", [PYTORCH, pytest.param(OLD_PYTHON, marks=needs_old_python)], ids=["3.12", "3.10"])
+def test_a_program_that_finishes_early_is_started_again(only, python):
+    only(planted.Faster)
+    run = tune(SLEEPY.replace("STEPS", "40"), python)
+    assert mapping(run, "SELECT title, status FROM trials") == {"faster": "kept"}
+    assert Path("run/raw/trials.log").read_text().count("paused") >= 1
+
+
+def test_two_ranks_make_the_same_change_at_the_same_step(only):
+    only(planted.Faster, "fused_optimizer")
+    run = tune(
+        """\
+import time, torch
+torch.distributed.init_process_group("gloo")
+torch.pause_s = 0.02
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 4))
+optimiser = torch.optim.Adam(model.parameters())
+while True:
+    optimiser.zero_grad()
+    model(torch.randn(8, 16) + torch.distributed.get_rank()).square().mean().backward()
+    time.sleep(torch.pause_s)
+    mine = torch.tensor([torch.pause_s, bool(optimiser.param_groups[0]["fused"]), model.module.weight.sum().item()])
+    both = [mine.clone(), mine.clone()]
+    torch.distributed.all_gather(both, mine)
+    assert both[0].equal(both[1]), both
+    optimiser.step()
+""",
+        *[PYTORCH, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"],
+    )
+    assert mapping(run, "SELECT title, status FROM trials WHERE position <= 2")["faster"] == "kept"
+    assert not rows(run, "FROM trials WHERE note IS NOT NULL")
+    assert "Assertion" not in Path("run/raw/trials.log").read_text()
+
+
+LOADER_BOUND = """\
+import sys, time, torch
+from torch import nn
+def collate(items):
+    time.sleep(0.03)
+    return torch.stack(items), torch.utils.data.get_worker_info() is not None
+def main():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(0.3), nn.Conv2d(8, 1, 3))
+    optimiser = torch.optim.AdamW(model.parameters())
+    images = torch.randn(int(sys.argv[1]) if sys.argv[1:] else 10**4, 3, 8, 8)
+    loader = torch.utils.data.DataLoader(
+        images, 2, collate_fn=collate
+    )
+    for batch, is_workers in loader:
+        loss = (model(batch) - 1).square().mean()
+        optimiser.zero_grad()
+        loss.backward()
+        time.sleep(0.03)
+        optimiser.step()
+    open("result", "w").write(str(is_workers))
+    sys.exit(7)
+main()
+"""
+
+
+@needs_nsys
+def test_a_slow_loader_gets_workers_by_its_lines_and_by_kpipe_run(only, monkeypatch):
+    monkeypatch.delenv("KPIPE_NSYS")
+    only("host_work", "mixed_precision", "channels_last", "fused_optimizer")
+    run = tune(LOADER_BOUND, budget=60)
+    first = row(run, "SELECT code, status, speedup, location FROM trials WHERE position = 1")
+    assert list(first.values()) == ["host_work", "kept", pytest.approx(1.9, abs=0.3), "train.py:10"]
+    assert not rows(run, "FROM trials WHERE status IN ('differs', 'failed')")
+    autocast = row(run, "FROM trials WHERE code = 'mixed_precision' LIMIT 1")
+    assert (autocast["lowers_precision"], autocast["location"]) == (True, "train.py:14")
+    assert 2**-11 < autocast["output_error"] < 2**-4  # bf16 has 8 bits
+    assert not Path("result").exists()
+
+    assert "host_work" in cli("run", "run", "--", PYTORCH, "train.py", 8, status=7).stderr
+    assert Path("result").read_text() == "True"
+    Path("result").unlink()
+    Path("edited.py").write_text(pasted(LOADER_BOUND, rows(run, "FROM tuned_lines WHERE choice = 'same_numbers'")))
+    subprocess.run([PYTORCH, "edited.py", "8"])
+    assert Path("result").read_text() == "True"
+
+
+@needs_program("g++")
+def test_repeated_blocks_are_compiled_for_inference_on_varying_batches(only):
+    only("fuse")
+    source = """\
+import itertools, sys, torch
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.LayerNorm(64)
+    def forward(self, x):
+        for _ in range(30):
+            x = x * 0.5 + 0.25
+        return self.norm(x)
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = torch.nn.ModuleList(Block() for _ in range(4))
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return x
+net = Net().eval()
+for step in range(int(sys.argv[1]) if sys.argv[1:] else 10**9):
+    with torch.inference_mode():
+        net(torch.randn(2 + step * 37 % 9, 64))
+print("compiled:", net.blocks[3]._compiled_call_impl is not None)
+"""
+    with pytest.MonkeyPatch.context() as patch:  # the whole model would take as long again
+        patch.setattr("kpipe.capturing.tuning.search.Search._is_ruled_out", lambda _, change: change.is_long_shot)
+        run = tune(source)
+    trial = row(run, "FROM trials")
+    assert (trial["status"], trial["location"]) == ("kept", "train.py:18")
+    assert trial["snippet"] == "for block in net.blocks: block.compile(dynamic=True)"
+    assert trial["payback_steps"] == pytest.approx(
+        trial["warm_up_ns"] / (trial["before_ns"] - trial["step_ns"]), rel=0.5
+    )
+    assert "compiled: True" in cli("run", "run", "--", PYTORCH, "train.py", 2, env={"TORCHDYNAMO_DISABLE": "1"}).stdout
+
+
+TRAINER = """\
+import torch, transformers
+config = transformers.LlamaConfig(
+    vocab_size=99, hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2
+)
+model = transformers.LlamaForCausalLM(config)
+data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(99, (64, 16))]
+settings = transformers.TrainingArguments(
+    "out", max_steps=10**6, optim="adamw_torch", gradient_accumulation_steps=2, use_cpu=True, disable_tqdm=True
+)
+transformers.Trainer(model, settings, train_dataset=data).train()
+"""
+LIGHTNING = """\
+import lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Linear(8, 1)
+    def training_step(self, batch, index):
+        return (self.net(batch) - 1).square().mean()
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters())
+trainer = lightning.Trainer(max_epochs=1000, enable_progress_bar=False)
+trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(10**5, 8)))
+"""
+
+
+@needs(any(PYTORCH.parent.glob("../lib/*/site-packages/lightning")), "transformers and Lightning beside that PyTorch")
+@pytest.mark.parametrize(
+    ("source", "autocast", "fused"),
+    [
+        (TRAINER, ("bf16=True", "train.py:7"), ('optim="adamw_torch_fused"', "train.py:7")),
+        (LIGHTNING, ('precision="bf16-mixed"', "train.py:10"), ("fused=True", "train.py:9")),
+    ],
+    ids=["transformers", "lightning"],
+)
+def test_a_trainer_gets_its_lines_in_its_own_terms(only, source, autocast, fused):
+    only("mixed_precision", "fused_optimizer")
+    run = tune(source)
+    found = mapping(run, "SELECT code, snippet, location FROM trials WHERE position <= 2")
+    assert found == {"mixed_precision": autocast, "fused_optimizer": fused}
+    assert not rows(run, "FROM trials WHERE note IS NOT NULL")
+    assert sorted(path.name for path in Path().iterdir()) == ["run", "train.py"]
+
+
+def test_ctrl_c_keeps_what_is_known():
+    Path("train.py").write_text(LOADER_BOUND)
+    command = [*KPIPE, "tune", "--no-report", "-o", "run", "--", PYTORCH, "train.py"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=-1, stderr=-1, text=True) as process:
+        assert any("trial 1, host_work: kept" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        screen, _ = process.communicate()
+    assert process.returncode == 128 + signal.SIGINT
+    assert "in DataLoader(…) at train.py:10  num_workers=" in screen
+    assert "SIGINT" in findings("run")["search_cut_short"]
+    assert json.loads(Path("run/run.json").read_text())["passes"][-1]["stopped_by"] == "SIGINT"
+
+
+@needs_nsys
+def test_a_program_with_no_steps_gets_its_capture_and_the_reason(monkeypatch):
+    monkeypatch.delenv("KPIPE_NSYS")
+    result = cli("tune", "-o", "run", "--", sys.executable, "-c", "open('written', 'w')")
+    assert "No change was tried on the program: it runs no steps of a PyTorch model." in " ".join(result.stderr.split())
+    assert not Path("written").exists()
+    assert "has no trials" in cli("run", "run", "--", "true", status=1).stderr
+
+
+def test_with_no_sandbox_it_needs_in_place():
+    command = [*WITHOUT_NAMESPACES, *KPIPE, "tune", "--", PYTORCH, "-c", "open('written', 'w')"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "add --in-place" in result.stderr) == (1, True)
+    assert not list(Path().iterdir())
