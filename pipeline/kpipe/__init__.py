@@ -1,7 +1,7 @@
 """Roofline and energy tables from Nsight Systems, Nsight Compute and NVML. Only what `__all__` lists is public."""
 
 from kpipe.analysis.compare.result import Comparison
-from kpipe.analysis.prediction.result import Prediction
+from kpipe.analysis.prediction.result import PeakPrediction, Prediction
 from kpipe.api import (
     analyze,
     bench,
@@ -25,7 +25,7 @@ from kpipe.store.run import Run
 from kpipe.version import VERSION as __version__
 
 __all__ = [
-    "Comparison", "Energy", "KpipeError", "Prediction", "Run", "__version__", "analyze", "annotate", "bench",
-    "calibrate", "capture", "demo", "diff", "doctor", "export", "measure", "measure_energy", "open", "report", "tune",
-    "whatif",
+    "Comparison", "Energy", "KpipeError", "PeakPrediction", "Prediction", "Run", "__version__", "analyze", "annotate",
+    "bench", "calibrate", "capture", "demo", "diff", "doctor", "export", "measure", "measure_energy", "open", "report",
+    "tune", "whatif",
 ]  # fmt: skip

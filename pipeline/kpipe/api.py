@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from kpipe.analysis.compare.result import Comparison
 from kpipe.analysis.keywords import AnalysisKeywords
-from kpipe.analysis.prediction.result import Prediction
+from kpipe.analysis.prediction.result import PeakPrediction, Prediction
 from kpipe.capturing.keywords import CaptureKeywords, TuneKeywords
 from kpipe.core import progress
 from kpipe.core.errors import KpipeError
@@ -117,6 +117,9 @@ def tune(command: Command, **options: "Unpack[TuneKeywords]") -> Run:
     return result.run or Run(result.path)
 
 
+@overload
+def whatif(run: Run | StrPath, *, batch_times: float) -> PeakPrediction: ...
+@overload
 def whatif(
     run: Run | StrPath,
     *,
@@ -125,12 +128,29 @@ def whatif(
     speedups: Mapping[str, float] | None = None,
     host_speedups: Mapping[str, float] | None = None,
     fixes: str | Sequence[str] | None = None,
-) -> Prediction:
+    batch_times: None = None,
+) -> Prediction: ...
+def whatif(
+    run: Run | StrPath,
+    *,
+    graphs: bool = False,
+    no_sync: bool = False,
+    speedups: Mapping[str, float] | None = None,
+    host_speedups: Mapping[str, float] | None = None,
+    fixes: str | Sequence[str] | None = None,
+    batch_times: float | None = None,
+) -> Prediction | PeakPrediction:
     """Predict one steady step, with no profiler, after all these changes together.
 
     `speedups` gives a factor for kernels, a category, an operator or a module, and `host_speedups` one for a phase.
-    `fixes` are codes of the table of that name.
+    `fixes` are codes of the table of that name. `batch_times` goes alone, and predicts the peak of memory instead.
     """
+    if batch_times is not None:
+        from kpipe.analysis.prediction import batch
+
+        if graphs or no_sync or speedups or host_speedups or fixes:
+            raise KpipeError("--batch-times predicts memory, and the other options time. Ask for one or the other.")
+        return batch.peaks(as_run(run), batch_times)
     from kpipe.analysis.prediction import questions
 
     return questions.answer(as_run(run), graphs, no_sync, speedups or {}, host_speedups or {}, as_list(fixes))
@@ -143,6 +163,7 @@ def diff(
     step: str | None = None,
     fail_over: float | str | None = None,
     fail_over_energy: float | str | None = None,
+    fail_over_memory: float | str | None = None,
     page: StrPath | None = None,
 ) -> Comparison:
     """Explain how run `b` differs from run `a`. The gates are shares, or text such as "5%"; see `failures`.
@@ -154,7 +175,8 @@ def diff(
 
     time_limit = gates.parse_limit(fail_over, "--fail-over")
     energy_limit = gates.parse_limit(fail_over_energy, "--fail-over-energy")
-    found = compare(as_run(a), as_run(b), step, time_limit, energy_limit)
+    memory_limit = gates.parse_limit(fail_over_memory, "--fail-over-memory")
+    found = compare(as_run(a), as_run(b), step, time_limit, energy_limit, memory_limit)
     if page:
         from kpipe.reporting import files
 

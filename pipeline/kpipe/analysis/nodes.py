@@ -6,6 +6,7 @@ from kpipe.analysis.attribution import inferred_phases, joining, labels, lending
 from kpipe.analysis.energy import by_gpu
 from kpipe.analysis.host import accounts as host_accounts
 from kpipe.analysis.host import driving, recompiles
+from kpipe.analysis.memory import accounts as memory_accounts
 from kpipe.analysis.merge import inputs, kernels, parts, power_clock
 from kpipe.analysis.prediction import ranking, trials
 from kpipe.analysis.roofline import ceilings, formula_work, profiles, work
@@ -46,6 +47,7 @@ PYTHON_NODES = [
     plain_step.simulate_steps,
     host_accounts.account_for_host,
     recompiles.collect_recompiles,
+    memory_accounts.account_for_memory,
     ranking.rank_fixes,
     trials.predict_trials,
 ]

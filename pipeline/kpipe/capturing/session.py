@@ -8,7 +8,7 @@ from typing import cast
 
 from kpipe.analysis.build import analyze_files
 from kpipe.analysis.run_inputs import Resources
-from kpipe.capturing import multi_rank, output
+from kpipe.capturing import multi_rank, output, pytorch_hooks
 from kpipe.capturing.machine import Machine
 from kpipe.capturing.passes import PASSES
 from kpipe.capturing.passes.base import Pass, Planning
@@ -26,6 +26,11 @@ from kpipe.store.query import querying
 from kpipe.store.run import Run
 
 Show = Callable[[Run], None]
+_KNOWN_MEMORY = """
+SELECT coalesce(max(peak_bytes), 0) AS allocated, coalesce(max(peak_reserved_bytes), 0) AS reserved,
+    EXISTS (FROM findings WHERE code = 'out_of_memory') AS has_died
+FROM memory_use
+"""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,16 @@ def _lacks_trace(run: Run) -> bool:
         lost_events = connection.execute("FROM findings WHERE code = 'import_errors'").fetchall()
     traces = [each for each in run.manifest["inputs"] if each["kind"] == "trace"]
     return bool(lost_events) or not any(Path(each["path"]).name.startswith("trace") for each in traces)
+
+
+def _has_memory_changed(run: Run) -> bool:
+    """Say whether the program has died of its memory, or has taken more, since the run was analysed."""
+    logs = pytorch_hooks.read_logs(run.path / "raw", "*")
+    with querying([run]) as connection:
+        (known,) = database.rows(connection, _KNOWN_MEMORY)
+    peaks = [(log.get("peak_memory_bytes", 0), log.get("memory", {}).get("peak_reserved_bytes", 0)) for log in logs]
+    has_risen = any(allocated > known["allocated"] or reserved > known["reserved"] for allocated, reserved in peaks)
+    return has_risen or (any("out_of_memory" in log for log in logs) and not known["has_died"])
 
 
 class Session:
@@ -153,6 +168,7 @@ class Session:
         if is_analysed_here:  # the hook logs the peak of memory at the very end
             logs = (each for each in self.manifest["inputs"] if each["kind"] == "program")
             self._has_postscript |= any((self.path / each["path"]).stat().st_size != each["size"] for each in logs)
+            self._has_new_recordings |= _has_memory_changed(self._run)
         return result.exit_status
 
     # The later passes
@@ -204,6 +220,8 @@ class Session:
             (row,) = database.rows(
                 connection, "SELECT max(peak_memory_bytes) FILTER (peak_is_final) AS peak FROM summary"
             )
+            for death in database.rows(connection, "FROM findings WHERE code = 'out_of_memory'"):
+                progress.say(f"{death['message']} {death['remedy']}")
         peak = f" Tensors took {units.scaled(row['peak'], 'B')} at the peak of the whole run." if row["peak"] else ""
         progress.say(f"the capture is complete.{peak} `kpipe show {self.path}` has the final figures.")
 

@@ -34,6 +34,9 @@ def diff(
     fail_over_energy: Annotated[
         str | None, Option(metavar="PERCENT", help="Exit 3 if the energy rose by more.")
     ] = None,
+    fail_over_memory: Annotated[
+        str | None, Option(metavar="PERCENT", help="Exit 3 if the peak of memory rose by more.")
+    ] = None,
     form: Annotated[Format, Option("--format", help="How to print it.")] = Format.table,
     page: Annotated[Path | None, Option(metavar="FILE", help="Also write it as an HTML page.")] = None,
 ) -> None:
@@ -43,7 +46,15 @@ def diff(
     """
     from kpipe.reporting.terminal import comparison
 
-    found = api.diff(a, b, step=step, fail_over=fail_over, fail_over_energy=fail_over_energy, page=page)
+    found = api.diff(
+        a,
+        b,
+        step=step,
+        fail_over=fail_over,
+        fail_over_energy=fail_over_energy,
+        fail_over_memory=fail_over_memory,
+        page=page,
+    )
     if form == Format.json:
         print(json.dumps(asdict(found) | {"changed": found.changed}, indent=1), flush=True)
     else:

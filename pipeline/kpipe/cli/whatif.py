@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -45,6 +45,9 @@ def whatif(
         Option("--host-speedup", metavar="PHASE=FACTOR", help="Make the host's work in a phase faster."),
     ] = None,
     fixes: Annotated[list[str] | None, Option("--fix", metavar="CODE", help="Make this change of `fixes`.")] = None,
+    batch_times: Annotated[
+        float | None, Option(metavar="FACTOR", help="Predict the peak of memory with this many times the batch.")
+    ] = None,
     form: Annotated[Format, Option("--format", help="How to print it.")] = Format.table,
 ) -> None:
     """Predict one steady step, with no profiler, after all these changes together. Options can be repeated.
@@ -53,15 +56,18 @@ def whatif(
     """
     from kpipe.reporting.terminal import predictions
 
-    found = api.whatif(
-        run,
-        graphs=graphs,
-        no_sync=no_sync,
-        speedups=_factors("--speedup", speedups),
-        host_speedups=_factors("--host-speedup", host_speedups),
-        fixes=fixes,
-    )
+    changes: dict[str, Any] = {
+        "graphs": graphs,
+        "no_sync": no_sync,
+        "speedups": _factors("--speedup", speedups),
+        "host_speedups": _factors("--host-speedup", host_speedups),
+        "fixes": fixes,
+        "batch_times": batch_times,
+    }
+    found = api.whatif(run, **changes)
     if form == Format.json:
         print(json.dumps(asdict(found), indent=1))
-    else:
+    elif batch_times is None:
         predictions.show_prediction(found)
+    else:
+        predictions.show_peak(found)

@@ -90,4 +90,5 @@ FORMATS: dict[str, Callable[[float | None], str]] = {
     "watts": watts,
     "joules": joules,
     "megahertz": megahertz,
+    "bytes": lambda count: scaled(count, "B"),
 }

@@ -12,7 +12,7 @@ from kpipe.core.findings import Finding
 from kpipe.facts import upgrade
 from kpipe.facts.schema import VERSION
 
-InputKind = Literal["trace", "summary", "counters", "power", "benchmarks", "replay", "program"]
+InputKind = Literal["trace", "summary", "counters", "power", "benchmarks", "replay", "program", "memory"]
 # The clock of an input's power readings:
 #   unix   nanoseconds since 1970
 #   local  the same, in a time zone that the input does not state
@@ -78,6 +78,7 @@ class Facts:
     power_clock: PowerClock = "unix"
     is_frameworks: bool = False  # whether PyTorch's or JAX's own profiler made the trace
     operator_pass: dict[str, float] | None = None  # if a later pass or the hook made it: what that measured
+    memory: dict[str, Any] | None = None  # a MemoryLog of facts/memory.py
     job_size: int | None = None  # how many ranks the traced job had
     visible_gpus: int | None = None  # how many GPUs the traced process could see
     gpus: list[GpuInfo] = field(default_factory=list)

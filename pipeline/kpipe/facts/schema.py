@@ -11,7 +11,7 @@ import pyarrow as pa
 
 # Raise this when a source's output changes. Inputs that are still there are then read again. For the others,
 # upgrade.py says how the older facts differ.
-VERSION = 7
+VERSION = 8
 
 # The calls that always make the host wait for the GPU, apart from blocking copies. Freeing memory is among them.
 SYNCHRONISING_CALLS = "Synchronize|Free(Host|Array|MipmappedArray)?(_v2)?$|HostUnregister|DeviceReset"
@@ -212,6 +212,21 @@ TABLES = {
             Field("function", _TEXT, "Its name."),
             Field("location", _TEXT, "Where it begins."),
             Field("reason", _TEXT, "The guard that failed."),
+        ],
+    ),
+    "memory_events": FactTable(
+        "One row per block of PyTorch's memory that was there at first, and then per allocation and free, by device.",
+        [
+            Field("device", _I32, "The GPU as CUDA numbers it, or -1 for the CPU."),
+            Field("time_ns", _I64, "When it happened."),
+            Field("address", _I64, "The block."),
+            Field("bytes", _I64, "Its size, which is negative for a free."),
+            Field("is_earlier", _FLAG, "Whether it was there before the first event."),
+            Field("allocated_bytes", _I64, "All that was allocated afterwards, if the input says so."),
+            Field("reserved_bytes", _I64, "All that was reserved afterwards."),
+            Field("kind", _TEXT, "As in the table `memory_peak`, if the input says so."),
+            Field("in_optimizer", _FLAG, "Whether an optimiser's step asked for it."),
+            *(each for each in _SITE[:7] if each.name != "arguments"),
         ],
     ),
     "searches": FactTable(

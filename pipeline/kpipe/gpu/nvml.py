@@ -98,6 +98,11 @@ class Gpu:
         processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)
         return None if processes is None else len(processes)
 
+    def memory_used_bytes(self) -> int | None:
+        """Read the memory that all processes have taken."""
+        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, self._handle)
+        return None if memory is None else int(memory.used)
+
     def is_working(self) -> bool:
         """Say whether a kernel ran in the driver's last period, which is between a sixth of a second and one."""
         rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._handle)

@@ -52,7 +52,13 @@ class GpuLog:
         if slow_too or not self._buffer_works:
             sensors.append(gpu.energy_j)
         if slow_too:
-            sensors += [gpu.power_limit_w, gpu.temperature_c, gpu.compute_processes, gpu.mig_enabled]
+            sensors += [
+                gpu.power_limit_w,
+                gpu.temperature_c,
+                gpu.compute_processes,
+                gpu.mig_enabled,
+                gpu.memory_used_bytes,
+            ]
         for sensor in sensors:
             try:
                 value = sensor()

@@ -73,6 +73,7 @@ def fixes(run: str) -> Result:
         "fixes": _records(run, _FIXES),
         "together": _records(run, "FROM fixes_together"),
         "plan": _records(run, "FROM plan"),
+        "memory": _records(run, "FROM memory_use"),
         "trials": _records(run, "FROM trials"),
         "tuned": _records(run, "SELECT * EXCLUDE (changes) FROM tuned"),
         "tuned_lines": _records(run, "FROM tuned_lines"),
@@ -115,15 +116,17 @@ def whatif(
     speedups: dict[str, float] | None = None,
     host_speedups: dict[str, float] | None = None,
     fixes: list[str] | None = None,
+    batch_times: float | None = None,
 ) -> Result:
     """Predict one step's time and energy after all these changes together.
 
     `speedups` gives a factor for a phase, module, operator, category or kernel pattern, and `host_speedups` one for a
     phase. `matched` says what each name stood for. `fixes` are codes from the tool of that name.
+    `batch_times` goes alone, and predicts the peak of memory for that multiple of the batch.
     """
-    return asdict(
-        api.whatif(run, graphs=graphs, no_sync=no_sync, speedups=speedups, host_speedups=host_speedups, fixes=fixes)
-    )
+    changes: Result = {"graphs": graphs, "no_sync": no_sync, "speedups": speedups, "host_speedups": host_speedups}
+    changes |= {"fixes": fixes, "batch_times": batch_times}
+    return asdict(api.whatif(run, **changes))
 
 
 @_tool()

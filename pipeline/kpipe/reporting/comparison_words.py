@@ -53,7 +53,13 @@ def headline(found: Comparison) -> list[str]:
     lines = [
         f"A is {found.a} and B is {found.b}, compared {scope[found.per]}{' of the main class' * bool(found.classes)}."
     ]
-    lines.append(_from_to("Time", total["a_ns"], total["b_ns"], total["noise_ns"], units.duration))
+    if total["a_ns"] or total["b_ns"]:
+        lines.append(_from_to("Time", total["a_ns"], total["b_ns"], total["noise_ns"], units.duration))
+    a_bytes, b_bytes = found.peak_memory_bytes
+    if a_bytes and b_bytes:
+        lines.append(
+            f"Peak of memory: {units.scaled(a_bytes, 'B')} → {units.scaled(b_bytes, 'B')}{relative(a_bytes, b_bytes)}"
+        )
     if total["energy_noise_j"] is not None:
         lines.append(
             _from_to("Energy", total["a_energy_j"], total["b_energy_j"], total["energy_noise_j"], units.joules)

@@ -52,10 +52,6 @@ BY_FIRST_BYTES = [
         f"it is a Parquet file. Of those, only the folder of `nsys export --type parquetdir` is read, "
         f"if it has {parquet.KERNELS}.",
     ),
-    _starting_with(
-        rb"(?s)\x80[\x02-\x05].{0,64}(segments|device_traces)",
-        "it is a memory snapshot of PyTorch, which has no kernels or times. kpipe does not read those.",
-    ),
     _starting_with(rb'(?s).{0,64}"rocprofiler-sdk-tool"', _ROCPROF),
     _starting_with(rb"(?i)\s*<(!doctype html|html)", "it is a web page: the download probably failed"),
     _starting_with(rb"(?s).{257}ustar", "it is a tar archive: unpack it first"),

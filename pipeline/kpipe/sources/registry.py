@@ -22,6 +22,7 @@ from kpipe.sources.nsys import parquet, sqlite, stats
 from kpipe.sources.nsys import report as nsys_report
 from kpipe.sources.power import any_log, dmon, own_log, smi_query, tegrastats
 from kpipe.sources.pytorch import trace as pytorch_trace
+from kpipe.sources.snapshot import reading as snapshot
 from kpipe.sources.source import HEAD_BYTES, InputFile, Source
 
 # The first source that recognises a file reads it. Those that need only the first bytes come before those that need
@@ -37,6 +38,7 @@ SOURCES: list[Source] = [
     stack_samples.SOURCE,
     trial_log.SOURCE,
     pytorch_trace.SOURCE,
+    snapshot.SOURCE,
     *refusals.BY_FIRST_BYTES,
     own_log.SOURCE,
     csv_pages.SOURCE,

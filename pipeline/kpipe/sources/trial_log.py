@@ -14,6 +14,7 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
     except (msgspec.DecodeError, ValueError) as error:
         raise KpipeError(f"this record of trials is damaged: {error}") from error
     builder.facts.kind = "program"
+    builder.process(None, None)
     builder.write_rows("searches", [{"search": msgspec.json.encode(search).decode()}])
 
 

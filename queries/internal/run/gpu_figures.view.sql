@@ -35,10 +35,14 @@ SELECT gpu, first_ns AS start_ns, last_ns AS end_ns, span_ns, busy_ns, idle_ns +
     source AS energy_source, 1e9 * ratio(joules, span_ns) AS mean_power_w, idle_w AS idle_power_w, power_limit_w,
     capped_span_share * span_ns AS capped_ns, clock_hz, lag_ns AS sensor_lag_ns, decay_ns AS sensor_decay_ns,
     response_source AS sensor_source, model_source AS power_model,
-    one_step.* EXCLUDE (gpu, steps), coalesce(steps, 0) AS steps, peak_memory_bytes, peak_is_final, replay_closure
+    one_step.* EXCLUDE (gpu, steps), coalesce(steps, 0) AS steps, coalesce(known_bytes, peak_memory_bytes) AS peak_memory_bytes,
+    peak_is_final, peak_reserved_bytes, replay_closure
 FROM spans_and_energy LEFT JOIN kernel_time USING (gpu) LEFT JOIN _clocks USING (gpu) LEFT JOIN one_step USING (gpu)
     LEFT JOIN (
         SELECT gpu, sum(peak_memory_bytes) AS peak_memory_bytes,
             bool_and(peak_is_final) FILTER (peak_memory_bytes IS NOT NULL) AS peak_is_final
         FROM _measured JOIN _step_means USING (process) GROUP BY gpu
+    ) USING (gpu)
+    LEFT JOIN (
+        SELECT gpu, sum(peak_bytes) AS known_bytes, sum(peak_reserved_bytes) AS peak_reserved_bytes FROM memory_use GROUP BY gpu
     ) USING (gpu)

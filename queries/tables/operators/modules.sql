@@ -19,7 +19,8 @@ CREATE TABLE modules (
     energy_method VARCHAR,   -- The weakest method behind a tenth or more of it, as in `energy`.
     step_forward_ns DOUBLE,  -- forward_ns in one steady step.
     step_backward_ns DOUBLE, -- backward_ns in one steady step.
-    step_energy_j DOUBLE     -- energy_j in one steady step.
+    step_energy_j DOUBLE,    -- energy_j in one steady step.
+    kept_bytes BIGINT        -- The memory that its forward keeps for backward, when all modules together keep the most.
 );
 
 WITH parts AS (
@@ -45,4 +46,5 @@ SELECT *, rank_of(process) AS rank,
     coalesce(ratio(step_forward_ns + step_backward_ns, all_step_ns), ratio(forward_ns + backward_ns, all_ns)) AS time_share
 FROM _module_rows JOIN summed USING (module_id) JOIN totals USING (process, gpu)
     LEFT JOIN (SELECT gpu, margin FROM _gpu_energy) USING (gpu) LEFT JOIN _energy_doubt USING (gpu)
+    LEFT JOIN (SELECT rank AS own_rank, path AS own_path, kept_bytes FROM _kept_for_backward) ON own_rank = rank_of(process) AND own_path = path
 ORDER BY module_id;

@@ -56,7 +56,8 @@ CREATE TABLE summary (
     step_extra_ns DOUBLE,    -- What the classes like the main one, such as steps with a checkpoint, add to the mean step.
     step_extra_j DOUBLE,     -- Likewise for its energy.
     missing_ranks BIGINT,    -- How many ranks of the job are known to have no trace in the run.
-    framework VARCHAR        -- Whose words the advice uses: pytorch (with Triton), jax, cupy, or cuda for any other program.
+    framework VARCHAR,       -- Whose words the advice uses: pytorch (with Triton), jax, cupy, or cuda for any other program.
+    peak_reserved_bytes BIGINT -- The most that PyTorch's allocator had taken from the driver.
 );
 
 WITH with_items AS (SELECT * REPLACE (if(steps > 0, coalesce(items_in_a_step(), items), NULL) AS items) FROM _gpu_figures)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from kpipe.analysis.compare import basis, causes, gates, mix
@@ -17,6 +18,11 @@ from kpipe.store.query import querying
 from kpipe.store.run import Run
 
 # Opening a table takes time, so only those that this query names are opened.
+_PEAK = """
+SELECT coalesce(max(peak_memory_bytes), (SELECT max(peak_bytes) FROM memory_use)) AS most,
+    EXISTS (FROM kernels) AS has_kernels
+FROM summary
+"""
 _NEEDED = "FROM " + ", ".join([*READS, *known_fixes.READS, "fixes"])
 
 
@@ -129,10 +135,57 @@ def _plain(side: Side, chosen: basis.Basis) -> tuple[float | None, float | None]
     return ns, joules
 
 
+def _peak_and_kernels(run: Run) -> tuple[int | None, bool]:
+    """Return a run's highest peak of memory, and whether it has any kernel."""
+    with querying([run], _PEAK) as connection:
+        (found,) = database.rows(connection, _PEAK)
+    return found["most"], found["has_kernels"]
+
+
+def _of_memory_alone(names: Sequence[str], peaks: tuple[int | None, int | None], failures: list[str]) -> Comparison:
+    """A snapshot has no times."""
+    times = TotalRow(
+        **_row(causes.total([]), None, None),
+        a_kernel_ns=0,
+        b_kernel_ns=0,
+        kernel_noise_ns=0,
+        idle_ns=None,
+        other_ns=None,
+    )
+    return Comparison(
+        a=names[0],
+        b=names[1],
+        step=None,
+        steps=(1, 1),
+        total=times,
+        kernels=[],
+        phases=[],
+        warnings=[],
+        failures=failures,
+        per="run",
+        categories=[],
+        plain_ns=(None, None),
+        plain_energy_j=(None, None),
+        predicted=[],
+        classes=[],
+        peak_memory_bytes=peaks,
+    )
+
+
 def compare(
-    run_a: Run, run_b: Run, step: str | None, time_limit: float | None, energy_limit: float | None
+    run_a: Run,
+    run_b: Run,
+    step: str | None,
+    time_limit: float | None,
+    energy_limit: float | None,
+    memory_limit: float | None = None,
 ) -> Comparison:
     """Explain how run B differs from run A. The limits are those of the gates, as shares."""
+    (a_bytes, a_has_kernels), (b_bytes, b_has_kernels) = _peak_and_kernels(run_a), _peak_and_kernels(run_b)
+    peaks = a_bytes, b_bytes
+    memory_failures = [] if memory_limit is None else gates.memory_failures(*peaks, memory_limit)
+    if all(peaks) and not (a_has_kernels and b_has_kernels) and time_limit is None and energy_limit is None:
+        return _of_memory_alone(distinct_names([run_a, run_b]), peaks, memory_failures)
     with (
         with_steps(run_a, step) as stepped_a,
         with_steps(run_b, step) as stepped_b,
@@ -160,6 +213,8 @@ def compare(
     if time_limit is not None or energy_limit is not None:
         failures += [f"The runs cannot be compared. {obstacle}" for obstacle in chosen.obstacles]
 
+    failures += memory_failures
+
     (a_ns, a_j), (b_ns, b_j) = _plain(a, chosen), _plain(b, chosen)
     a_name, b_name = distinct_names([run_a, run_b])
     return Comparison(
@@ -177,5 +232,6 @@ def compare(
         categories=sorted(categories, key=_largest_change_first),
         plain_ns=(a_ns, b_ns),
         plain_energy_j=(a_j, b_j),
+        peak_memory_bytes=peaks,
         predicted=predictions if chosen.per != "run" and not step else [],
     )

@@ -1,4 +1,4 @@
-"""Decides whether a comparison fails --fail-over or --fail-over-energy.
+"""Decides whether a comparison fails --fail-over, --fail-over-energy or --fail-over-memory.
 
 A step's time is judged by what it took, stalls and all. A rise fails if it exceeds the limit and the 2% by which two
 runs differ anyway. Noise in the steps excuses nothing, since a loss could then hide behind the noise that it makes.
@@ -74,3 +74,12 @@ def energy_failures(total: TotalRow, limit: float) -> list[str]:
     if found and after - before < (total["energy_noise_j"] or 0):
         found[0] += " The sensor is so unsure of it that this may be chance: record both for longer."
     return found
+
+
+def memory_failures(before: int | None, after: int | None, limit: float) -> list[str]:
+    """Return a sentence if the peak of memory rose by more than the limit."""
+    if not before or not after:
+        raise KpipeError(
+            "--fail-over-memory needs the peak of both runs, and one lacks it. `kpipe capture` records it."
+        )
+    return _failures("The peak of memory", before, after - before, 0, limit)

@@ -104,6 +104,7 @@ class Comparison:
     plain_energy_j: tuple[float | None, float | None]
     predicted: list[PredictedRow]
     classes: list[ClassRow]  # empty unless a run has several classes. The other figures are for the main one
+    peak_memory_bytes: tuple[int | None, int | None] = None, None  # of A and B, on the GPU where it is highest
 
     @property
     def changed(self) -> bool:

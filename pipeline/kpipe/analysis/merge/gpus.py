@@ -107,6 +107,11 @@ class _Unifier:
         for sighting, _, info in self._mentioned_by("benchmarks"):
             self._add(sighting, next((gpu for gpu in self.gpus if gpu.is_same(info)), None))
 
+    def add_snapshots(self) -> None:
+        """Beside a trace, a snapshot belongs to one of its ranks, and adds no GPU."""
+        for sighting, _, _ in () if self._is_traced else self._mentioned_by("memory"):
+            self._add(sighting, None)
+
     def add_replays(self) -> None:
         """A replay belongs to the very GPU that ran it, or else to a run's only one, if nothing says that it is
         another.
@@ -193,6 +198,7 @@ def unify(inputs: Sequence[Facts], firsts: Sequence[int], findings: list[Finding
     unifier = _Unifier(inputs, findings)
     unifier.add_traces(firsts)
     unifier.add_benchmarks()
+    unifier.add_snapshots()
     unifier.add_power_logs()
     unifier.add_replays()
     unifier.add_counters()

@@ -17,7 +17,7 @@ from kpipe.engine.declarations import Table, node
 from kpipe.facts.model import Facts, InputKind, PowerClock
 from kpipe.facts.schema import TABLES, Mark
 
-_READ_BY_INPUT = "names", "host_sites", "host_slices", "recompiles", "searches"
+_READ_BY_INPUT = "names", "host_sites", "host_slices", "recompiles", "searches", "memory_events"
 _FACTS_OF_THE_JOB = [table for table in TABLES if table not in (*FACTS_OF_A_PART, *_READ_BY_INPUT)]
 _MACROS = ["on_gpu()", "rank_of()", "pid_of()", "traced()", "is_cut()", "cut_start_ns()", "cut_end_ns()"]
 

@@ -44,7 +44,8 @@ def _present_in(context: Context, facts: Facts, table: str, condition: str = "tr
     return {process for (process,) in context.tuples(query)}
 
 
-def _rank_in(file_name: str) -> int | None:
+def rank_in(file_name: str) -> int | None:
+    """Return the rank that a name such as trace_rank3.json gives."""
     found = re.search(r"(?<![a-z])rank[-_ ]?(\d{1,6})(?!\d)", file_name, re.IGNORECASE)
     return int(found[1]) if found else None
 
@@ -61,7 +62,7 @@ def _assign_ranks(processes: Sequence[RunProcess], inputs: Sequence[Facts]) -> N
     working = [process for process in processes if process.has_activities]
     told = [process.rank for process in working]
     if not _are_distinct(told) and len(working) > 1:
-        told = [_rank_in(inputs[process.input].label) for process in working]
+        told = [rank_in(inputs[process.input].label) for process in working]
     for process, rank in zip(working, told, strict=True):
         process.rank = rank
     are_usable = _are_distinct(told)

@@ -21,6 +21,15 @@ class Prediction:
     main_after_ns: float | None = None  # a step of the main class by itself, without its share of the others
 
 
+@dataclass(frozen=True)
+class PeakPrediction:
+    """The most that tensors take at once, as the batch is and at another size, on the GPU where that is highest."""
+
+    before_peak_bytes: int
+    after_peak_bytes: int
+    notes: list[str] = field(default_factory=list)  # whether it fits
+
+
 @dataclass
 class Outcome:
     """What one fix or several would win. The public tables explain the fields."""

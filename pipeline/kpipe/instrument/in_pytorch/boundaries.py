@@ -41,6 +41,13 @@ def has_gpu() -> bool:
     return _HAS_GPU
 
 
+def autocast_dtype() -> Any:
+    """Return the type to which autocast casts on a GPU, or None where it is off."""
+    if not torch.is_autocast_enabled():
+        return None
+    return torch.get_autocast_dtype("cuda") if hasattr(torch, "get_autocast_dtype") else torch.get_autocast_gpu_dtype()
+
+
 def _is_compiling() -> bool:
     """Say whether torch.compile is at work on this thread. It calls modules and runs backward passes on fake data."""
     state = getattr(getattr(torch, "_guards", None), "_TLS", None)
@@ -95,6 +102,8 @@ class Boundaries:
     """Calls back between steps. The count starts again when a better sign turns up, or the present one falls silent."""
 
     def __init__(self, watcher: Watcher, callback: Callable[[Boundary], None]) -> None:
+        self.on_first_model: Callable[[], None] = lambda: None
+        self.last_mode: tuple[bool, Any] = False, None  # whether a model last ran with gradients, and autocast's type
         self._watcher, self._callback = watcher, callback
         self._sign: _Sign | None = None
         self._number = 0
@@ -111,6 +120,11 @@ class Boundaries:
         watcher.watch(torch.autograd.backward, "call", self._before_backward)
         watcher.watch(torch.autograd.grad, "call", self._before_backward)
         watcher.watch(MODULE_CALL, "call", self._before_module)
+
+    @property
+    def optimisers(self) -> list[Any]:
+        """Those that the program has made."""
+        return list(self._optimisers)
 
     @property
     def expects_training(self) -> bool:
@@ -175,6 +189,7 @@ class Boundaries:
         if id(module) not in self._models and can_act():
             self._meet(module)
         if (sign := self._models.get(id(module))) and can_act():
+            self.last_mode = torch.is_grad_enabled(), autocast_dtype()
             self._check_weights(frame)
             if not self._has_run_backward or not torch.is_grad_enabled():
                 self._offer(sign, frame, module)
@@ -184,6 +199,8 @@ class Boundaries:
         if size := _size(module.parameters()):
             self._models |= dict.fromkeys(map(id, module.modules()))
             self._models[id(module)] = _Sign(Kind.MODEL, size, id(module), type(module).__name__)
+            if not self.models:
+                self.on_first_model()
             self.models[id(module)] = module
         else:
             self._models[id(module)] = None

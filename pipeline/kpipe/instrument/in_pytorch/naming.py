@@ -48,6 +48,10 @@ class ModulePaths:
     def __contains__(self, module: Any) -> bool:
         return id(module) in self._paths
 
+    def described(self, module: Any) -> tuple[str | None, str | None]:
+        """Return the path and the class of a module that has a path already."""
+        return (self._paths[id(module)], type(module).__name__) if module in self else (None, None)
+
     def of(self, module: Any) -> str:
         """Return a module's path."""
         if module not in self:

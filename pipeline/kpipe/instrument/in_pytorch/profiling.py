@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -54,6 +55,25 @@ def _by_default(variable: str, value: str) -> Iterator[None]:
             del os.environ[variable]
 
 
+def _start_quietly(profiler: Any) -> None:
+    """The first of every thousand times that it sees a block freed which it did not see made, it prints a warning."""
+    earlier = torch.empty(1, device="cpu")
+    profiler.start()
+    own = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            del earlier
+    finally:
+        os.dup2(own, 2)
+        os.close(own)
+
+
+def note_tensors(tensors: list[tuple[object, ...]]) -> None:
+    """Add the tensors that last from step to step to the trace that is running."""
+    torch.autograd._add_metadata_json("kpipe_tensors", json.dumps(tensors))
+
+
 class Profiler:
     """A running profiler. For the host alone it leaves CUPTI to nsys."""
 
@@ -66,8 +86,8 @@ class Profiler:
         # Under nsys the profiler would print that CUPTI is taken, although it does not need it.
         with warnings.catch_warnings(), _by_default("KINETO_LOG_LEVEL", _SILENT):
             warnings.simplefilter("ignore")  # they are about schedules, and none of the user's business
-            self._profiler = torch.profiler.profile(activities=activities, record_shapes=True)
-            self._profiler.start()
+            self._profiler = torch.profiler.profile(activities=activities, record_shapes=True, profile_memory=True)
+            _start_quietly(self._profiler)
 
     def note(self, **figures: float) -> None:
         """Add figures to the trace."""

@@ -12,10 +12,10 @@ from types import FrameType
 
 import torch
 
-from . import actions, profiling, watching
+from . import actions, out_of_memory, profiling, watching
 from .boundaries import Boundaries, Boundary, can_act, has_gpu
 from .log import CannotRecord, Log
-from .memory import Peak
+from .memory import Memory
 from .plan import End, Name, Plan
 from .profiling import Profiler
 from .windows import Windows
@@ -29,10 +29,10 @@ class Program:
             raise CannotRecord("this PyTorch was built without its profiler")
         self.plan, self.log = plan, log
         self.watcher = watching.Watcher(self.give_up)
-        self.windows = Windows(log, self.give_up)
         self.boundaries = Boundaries(self.watcher, self._between_steps)
+        self.memory = Memory(log, self.boundaries)
+        self.windows = Windows(log, self.memory, self.give_up)
         self.boundary: Boundary  # the present one, while an action runs
-        self.peak = Peak(log)
         self.tracer: Profiler | None = None  # where it stands in for nsys
         self.last_step_s = 0.0  # on the host
         self.wait_s = 0.0  # for which the trace should go on after the last action
@@ -108,7 +108,7 @@ class Program:
         """Each yield waits for the next boundary."""
         for action in self.plan.actions:
             yield from actions.perform(action, self) or ()
-        self.peak.note(is_final=False)
+        self.memory.note(is_final=False)
         self.log.write(enough_at=time.time() + self.wait_s)
 
     def _between_steps(self, boundary: Boundary) -> None:
@@ -124,6 +124,7 @@ class Program:
         self.boundary, self.last_step_s = boundary, time.monotonic() - self._last_boundary_at
         self._steps = boundary.number
         self.windows.steps += 1
+        self.memory.between_steps(boundary.number)
         profiling.mark("step")
         try:
             next(self._script)
@@ -200,6 +201,8 @@ class Program:
     def _at_exit(self) -> None:
         if self._pid == os.getpid() and not self._has_exited:
             self._has_exited = True
-            self.peak.note(is_final=True)
+            self.memory.note(is_final=True)
             self.stop_watching()
             self.save_trace()
+            if error := out_of_memory.fatal_error():
+                self.log.write(out_of_memory=out_of_memory.explain(error, self.boundaries, self.memory))

@@ -9,6 +9,7 @@ from types import FrameType
 
 from . import profiling, watching
 from .log import Log
+from .memory import Memory, main_device
 from .naming import ModulePaths, Namer
 from .profiling import Profiler
 
@@ -18,8 +19,8 @@ _MOST_WINDOWS = 8
 class Windows:
     """Opens and closes those stretches, one at a time. Each gives a trace of its own, unless one is running anyway."""
 
-    def __init__(self, log: Log, on_failure: Callable[[Exception], None]) -> None:
-        self._log, self._on_failure = log, on_failure
+    def __init__(self, log: Log, memory: Memory, on_failure: Callable[[Exception], None]) -> None:
+        self._log, self._memory, self._on_failure = log, memory, on_failure
         self._paths = ModulePaths()
         self._namer: Namer | None = None
         self._profiler: Profiler | None = None
@@ -57,9 +58,20 @@ class Windows:
         self.steps, self.was_spoilt = 0, False
         if not self.shares_a_trace:
             self._profiler = Profiler(self._log.path("operators", f"-{self._count}.pt.trace.json"), with_kernels)
+        profiling.note_tensors(self._lasting_tensors())
         profiling.mark("named")
         self._namer = Namer(self._paths, self.close, self._give_way_to_compiler, self._on_failure)
         self._namer.start(frame)
+
+    def _lasting_tensors(self) -> list[tuple[object, ...]]:
+        """Return them as sources/pytorch/memory.py reads them. A module has a path once its model has one."""
+        device, found = main_device(), self._memory.inventory()
+        for model in sorted(self._memory.models, key=lambda each: -len(list(each.modules()))):
+            self._paths.of(model._modules.get("_orig_mod", model))
+        return [
+            (-1 if device.index is None else device.index, *block, kind, *self._paths.described(module))
+            for block, (kind, module) in found.items()
+        ]
 
     def _give_way_to_compiler(self) -> None:
         self.was_spoilt = True

@@ -1,6 +1,6 @@
 """Prints the plan at the top of the screen, and the answer of `kpipe whatif`."""
 
-from kpipe.analysis.prediction.result import Prediction
+from kpipe.analysis.prediction.result import PeakPrediction, Prediction
 from kpipe.core import units
 from kpipe.core.database import Connection, Row
 from kpipe.core.text import shortened
@@ -62,3 +62,12 @@ def show_prediction(found: Prediction) -> None:
         screen.line(f"{shortened(option)} matched {words}.")
     for note in found.notes:
         screen.line(note, "dim")
+
+
+def show_peak(found: PeakPrediction) -> None:
+    """Print the peak of memory before and after."""
+    screen = Screen()
+    before, after = (units.scaled(each, "B") for each in (found.before_peak_bytes, found.after_peak_bytes))
+    screen.line(f"Tensors at the peak: {before} → {after}", "bold")
+    for note in found.notes:
+        screen.line(note)

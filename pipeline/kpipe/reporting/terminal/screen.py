@@ -8,7 +8,7 @@ from kpipe.core.database import Connection, Row
 from kpipe.core.findings import routine_codes
 from kpipe.reporting import finding_words, step_words, trial_words
 from kpipe.reporting.phase_tree import phase_tree
-from kpipe.reporting.terminal import benchmarks, host, modules, step, trials
+from kpipe.reporting.terminal import benchmarks, host, memory, modules, step, trials
 from kpipe.reporting.terminal.columns import BOUND, ENERGY, GPU, ORIGIN, PHASE, Column, figure, show_rows, text
 from kpipe.reporting.terminal.console import Screen
 from kpipe.store.folder import PAGE
@@ -132,6 +132,8 @@ def _show_findings(run: Run, findings: Sequence[Row], several_gpus: bool, has_st
 def _next_query(run: Run, gpus: Sequence[Row], has_operators: bool) -> str:
     if run.manifest.get("sweep"):
         return "select operator, shape, power_limit_w, latency_ns, energy_j from benchmarks"
+    if any(gpu["peak_memory_bytes"] and not gpu["launches"] for gpu in gpus):
+        return "select kind, location, model_location, tensors, bytes from memory_peak limit 10"
     if has_operators:
         return "select name, shapes, calls, kernel_ns, efficiency from operators limit 10"
     if any(gpu["counter_share"] for gpu in gpus):
@@ -165,6 +167,7 @@ def show(run: Run) -> None:
     with querying([run]) as connection:
         gpus = answer(connection, "gpu_overview")
         _show_figures(screen, run, connection, gpus)
+        memory.show(screen, connection)
         if tried := trial_words.trials(connection):
             screen.line()
             trials.show(screen, run, connection, tried)

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from kpipe.core.errors import KpipeError
+from kpipe.sources.pytorch.memory import Tensor
 
 PIECE_BYTES = 8 << 20
 MOST_EVENT_BYTES = 64 << 20
@@ -58,6 +59,12 @@ class Arguments(Struct, gc=False):
     dtype: Any = None
     wait_on_stream: int | None = None
     wait_on_record: int | None = field(name="wait_on_cuda_event_record_corr_id", default=None)
+    address: int | None = field(name="Addr", default=None)  # this and the next five are of a memory event
+    changed_bytes: int = field(name="Bytes", default=0)
+    device_type: int = field(name="Device Type", default=0)
+    device_id: int = field(name="Device Id", default=0)
+    allocated_bytes: int | None = field(name="Total Allocated", default=None)
+    reserved_bytes: int | None = field(name="Total Reserved", default=None)
     kernel_details: str = ""  # JAX's, as are the next two
     memcpy_details: str = ""
     memset_details: str = ""
@@ -85,6 +92,7 @@ class Device(Struct, rename="camel"):
     compute_major: int | None = None
     compute_minor: int | None = None
     num_sms: int | None = None
+    total_global_mem: int | None = None
 
 
 class Job(Struct):
@@ -102,6 +110,7 @@ class Piece(Struct, rename="camel"):
     device_properties: list[Device] = []
     distributed_info: Job | None = None
     kpipe: dict[str, float] | None = None  # what a capture's second start measured
+    tensors: list[Tensor] = field(name="kpipe_tensors", default=[])
     host_name: str | None = field(name="host_name", default=None)
     hip_runtime_version: Any = field(name="hip_runtime_version", default=None)
 

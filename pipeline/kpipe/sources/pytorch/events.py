@@ -25,6 +25,7 @@ TABLES = {
     "calls": _PLACE | {"name": _TEXT, "correlation_id": _I64},
     # The two ends of the arrows from a forward operator to its backward.
     "flows": _PLACE | {"id": _TEXT, "is_forward": pa.bool_()},
+    "memory": _PLACE | dict.fromkeys(["device", "address", "bytes", "allocated_bytes", "reserved_bytes"], _I64),
     "waits": dict.fromkeys(["correlation_id", "device", "stream", "event_stream", "record_correlation_id"], _I64),
     # `track` stands for the pid under which a GPU is drawn. It tells the GPUs of merged traces apart.
     "work": dict.fromkeys(
@@ -116,6 +117,8 @@ class Loader:
                 self.timed_events += 1
                 start_ns = int(event.ts * 1000)
                 self._add_timed(event, event.args or _NO_ARGUMENTS, start_ns, start_ns + round((event.dur or 0) * 1000))
+            elif event.name == "[memory]" and event.ts is not None and event.args and event.args.address:
+                self._add_memory(event, event.args, int(event.ts * 1000))
         for name, rows in self._rows.items():
             schema = pa.schema(TABLES[name])
             columns = [
@@ -123,6 +126,13 @@ class Loader:
             ]
             self._connection.from_arrow(pa.table(columns, schema=schema)).insert_into(name)
         self._rows.clear()
+
+    def _add_memory(self, event: Event, args: Arguments, time_ns: int) -> None:
+        place = self._position, _number(event.pid), _number(event.tid), time_ns, time_ns
+        totals = (args.allocated_bytes, args.reserved_bytes) if args.device_type else (None, None)
+        self._rows["memory"].append(
+            (*place, args.device_id if args.device_type else -1, args.address, args.changed_bytes, *totals)
+        )
 
     def _add_name(self, event: Event, name: str) -> None:
         if event.name == "process_name" and name.lstrip().startswith(("/device:", "/host:")):

@@ -23,10 +23,13 @@ _MOMENTS = f"""
 SELECT position, {_THREAD}, (start_ns + end_ns) // 2 FROM calls
 WHERE correlation_id IN (SELECT correlation_id FROM work) OR regexp_matches(name, '{SYNCHRONISING_CALLS}|Memcpy')
 UNION ALL SELECT position, {_THREAD}, time_ns FROM edges
+UNION ALL SELECT position, {_THREAD}, start_ns FROM memory
 """
 _BACKWARD = (
     "kind = 'operator' AND (name LIKE 'autograd::engine::evaluate_function:%' OR regexp_matches(name, 'Backward\\d*$'))"
 )
+# The operators in which an allocation is worth naming are those around the ones that only allocate.
+_MAKES_A_RESULT = "kind = 'operator' AND NOT regexp_matches(name, '^aten::(new_)?(empty|resize_)')"
 # An arrow says where the forward operator was. In traces with no arrows it is the last with the same sequence number.
 _FORWARD_OF = f"""
 WITH backward AS (FROM spans WHERE {_BACKWARD}),
@@ -50,7 +53,7 @@ SELECT position, thread, forward_ns FROM (FROM by_arrow UNION ALL FROM by_number
 _CALL_SITES = """
 CREATE TABLE call_sites AS
 WITH places AS (SELECT position, kind, location FROM spans JOIN locations USING (name))
-SELECT l.position, l.operator, l.backward, l.recomputed, l.modules::VARCHAR AS modules,
+SELECT l.position, l.operator, l.maker, l.backward, l.recomputed, l.modules::VARCHAR AS modules,
     own.location, model.location AS model_location
 FROM located l LEFT JOIN places own ON own.position = l.frame
     LEFT JOIN (FROM places WHERE kind = 'library') model ON model.position = l.line
@@ -141,10 +144,12 @@ def find(connection: Connection) -> None:
     modules, functions = _Spans(connection, "kind = 'module'", *both), _Spans(connection, "kind = 'frame'", *both)
     has_libraries = connection.sql("FROM spans WHERE kind = 'library' LIMIT 1").fetchall()
     lines = _Spans(connection, "kind IN ('frame', 'library')", *both) if has_libraries else functions
+    has_memory = connection.sql("FROM memory LIMIT 1").fetchall()
     located = pa.table(
         {
             "position": calls,
             "operator": operator,
+            "maker": _Spans(connection, _MAKES_A_RESULT, threads, times).found if has_memory else operator,
             "backward": backward != NONE,
             "recomputed": (backward != NONE) & (recorded != NONE),
             "modules": _module_chains(connection, modules).take(chosen(modules)),

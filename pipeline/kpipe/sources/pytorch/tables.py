@@ -9,7 +9,7 @@ from kpipe.core import jax_scopes
 from kpipe.core.database import Connection
 from kpipe.facts.builder import Columns, FactsBuilder
 from kpipe.facts.schema import SHAPE_COLUMNS, SYNCHRONISING_CALLS
-from kpipe.sources.pytorch import slices
+from kpipe.sources.pytorch import memory, slices
 
 _BATCH_ROWS = 1 << 17
 _NO_STREAM = "(-1, 4294967295)"  # CUPTI's value where no stream applies, signed and not
@@ -106,5 +106,7 @@ def write(connection: Connection, builder: FactsBuilder, is_of_host_alone: bool)
     builder.write_calls({**batch, "name": batch["name"].dictionary_encode()} for batch in _batches(connection, _CALLS))
     builder.write_activities(_batches(connection, _ACTIVITIES))
     queries = {"ranges": _RANGES, "synchronisations": _SYNCHRONISATIONS, "marks": _MARKS, "host_slices": slices.QUERY}
+    if connection.sql("FROM memory LIMIT 1").fetchall():
+        queries["memory_events"] = memory.QUERY
     for table, query in (queries | ({"host_sites": _HOST_SITES} if is_of_host_alone else {"sites": _SITES})).items():
         builder.write_batches(table, _batches(connection, query))

@@ -1,6 +1,7 @@
 """A trace of PyTorch's profiler, from 2021 on, or of JAX's."""
 
 import re
+from dataclasses import asdict
 
 import duckdb
 import pyarrow as pa
@@ -9,14 +10,16 @@ from kpipe.core import database
 from kpipe.core.database import Connection
 from kpipe.core.errors import KpipeError
 from kpipe.facts.builder import FactsBuilder
+from kpipe.facts.memory import MemoryLog
 from kpipe.facts.model import GpuInfo
-from kpipe.sources.pytorch import document, foreach, sites, slices, tables
+from kpipe.sources.pytorch import document, foreach, memory, sites, slices, tables
 from kpipe.sources.pytorch.document import Piece
 from kpipe.sources.pytorch.events import Loader
 from kpipe.sources.source import InputFile, Source
 
 OPENING = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _MEMORY_LIMIT = "700MB"  # unless the user sets one
+_DRIVERS_BYTES = 1 << 30  # of a GPU's memory, for a context and the libraries' code
 _YEAR_2001_NS = 10**18  # a trace that starts before this has a clock of its own
 _EXTENT = """
 SELECT min(start_ns), max(end_ns) FROM (
@@ -121,11 +124,14 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
                 raise KpipeError("it is a Chrome trace, but has no event that PyTorch's or JAX's profiler writes")
             builder.facts.host, builder.facts.visible_gpus = header.host_name, len(header.device_properties) or None
             builder.facts.is_frameworks, builder.facts.operator_pass = True, header.kpipe
+            if sizes := {each.total_global_mem for each in header.device_properties if each.total_global_mem}:
+                builder.facts.memory = asdict(MemoryLog(limit_bytes=min(sizes) - _DRIVERS_BYTES))
             _check_records(connection, loader, builder)
             _number_processes_and_gpus(connection, header, loader, builder)
             _set_clock(connection, header, loader, builder)
             is_of_host_alone = not connection.sql("SELECT 1 FROM calls UNION ALL SELECT 1 FROM work LIMIT 1").fetchall()
             slices.find_edges(connection, all_are_needed=is_of_host_alone)
+            memory.prepare(connection, header.tensors)
             sites.find(connection)
             foreach.fill_in(connection, is_of_host_alone)
             tables.write(connection, builder, is_of_host_alone)

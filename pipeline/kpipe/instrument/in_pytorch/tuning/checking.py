@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from ..boundaries import autocast_dtype
 from .change import LiveChange
 from .outcomes import Outcome, distances, outcome
 from .subject import Model, Subject
@@ -42,8 +43,8 @@ def noting_products(model: Model, dtypes: set[Any]) -> Iterator[None]:
                 if isinstance(module, _PRODUCTS) or type(module).__name__ == "Conv1D":  # GPT-2's Linear
                     hooks.enter_context(module.register_forward_hook(note))
         yield
-    if torch.is_autocast_enabled():
-        dtypes.add(torch.get_autocast_gpu_dtype())
+    if dtype := autocast_dtype():
+        dtypes.add(dtype)
 
 
 def _uncompiled(module: Any) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,25 +10,13 @@ from typing import Any
 
 import torch
 
+from ..tensors import tensors_in
 from .subject import Model, Subject
 
 Outcome = dict[str, list[Any]]  # samples of tensors under output, loss, gradient and update
 _SAMPLED = 1 << 18  # elements of a tensor
 _MOST_UPDATED = 1 << 26  # elements of the parameters, whose state has to be copied meanwhile
 _NEGLIGIBLE = 0.01  # of a usual tensor's norm
-
-
-def tensors_in(thing: Any) -> Iterator[Any]:
-    """Yield the tensors in a model's inputs or outputs."""
-    if isinstance(thing, torch.Tensor):
-        yield thing
-    elif isinstance(thing, (list, tuple)):
-        for each in thing:
-            yield from tensors_in(each)
-    elif isinstance(thing, Mapping):
-        yield from tensors_in(list(thing.values()))
-    elif isinstance(thing, torch.distributions.Distribution) or dataclasses.is_dataclass(thing):
-        yield from tensors_in(getattr(thing, "__dict__", None))
 
 
 def _sample(tensor: Any) -> Any:

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
+from .. import whereabouts
 from ..cores import Cores
-from . import whereabouts
+from ..whereabouts import Place
 from .change import Line
-from .whereabouts import Place
 
 Function = Callable[..., Any]
 _TRAINERS = {

@@ -15,13 +15,14 @@ from typing import Any
 
 import torch
 
+from .. import whereabouts
 from ..boundaries import Boundary
 from ..log import CannotRecord, Log
 from ..plan import Tune
-from . import checking, orders, whereabouts
+from ..tensors import tensors_in
+from . import checking, orders
 from .change import LiveChange
 from .orders import Order, Report
-from .outcomes import tensors_in
 from .subject import Model, Subject, compilations
 
 _POLL_S = 0.0005

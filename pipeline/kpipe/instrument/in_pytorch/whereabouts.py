@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from .. import places
+from . import places
 
 
 @dataclass(frozen=True)
@@ -57,20 +57,21 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
+    """Say whether a frame runs the user's own code."""
     return places.describe(frame.f_code.co_filename)[0] == places.OWN
 
 
 def here() -> Place | None:
     """Return the user's innermost line that is running."""
-    return next((Place(each.f_code.co_filename, each.f_lineno) for each in frames() if _is_users(each)), None)
+    return next((Place(each.f_code.co_filename, each.f_lineno) for each in frames() if is_users(each)), None)
 
 
 def callers() -> list[str]:
     """Return the modules whose code is running inside that line."""
     found = []
     for frame in frames():
-        if _is_users(frame):
+        if is_users(frame):
             break
         found.append(frame.f_globals.get("__name__", ""))
     return found
@@ -79,7 +80,11 @@ def callers() -> list[str]:
 def variables(frame: FrameType) -> dict[str, Any]:
     """Return a frame's variables. Before Python 3.13 a function would keep a copy, and so its tensors, alive."""
     found = dict(frame.f_locals)
-    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and sys.version_info < (3, 13) and not sys.getprofile():
+    if (
+        frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        and sys.version_info < (3, 13)
+        and not (sys.getprofile() or sys.gettrace())
+    ):
         frame.f_locals.clear()
     return found
 
@@ -126,7 +131,7 @@ def named(target: Any) -> tuple[str, Place] | None:
     """Return the simplest expression for an object in the running functions, and the line from which it holds."""
     found = [
         ((is_attribute, len(path)), name + path, place)
-        for frame in filter(_is_users, frames())
+        for frame in filter(is_users, frames())
         for is_attribute, name, path in _names(target, frame)
         if (place := _assignment(name, frame))
     ]

@@ -1,0 +1,1 @@
+"""Who owns a GPU's memory, and what would fit."""

@@ -1,0 +1,61 @@
+"""Puts a GPU's memory into words, for the screen and the page alike."""
+
+from kpipe.core import database, units
+from kpipe.core.database import Connection, Row
+
+_SAME_PEAK, _WORTH_CHECKPOINTING = 1.02, 0.1
+
+
+def size(count: float | None) -> str:
+    """Format a number of bytes."""
+    return units.scaled(count, "B")
+
+
+def fullest(connection: Connection, where: str = "true") -> Row | None:
+    """Return the row of `memory_use` with the highest peak."""
+    return next(
+        iter(database.rows(connection, f"FROM memory_use WHERE {where} ORDER BY peak_bytes DESC LIMIT 1")), None
+    )
+
+
+def own_rows(use: Row) -> str:
+    """Return the condition for the rows of a table that belong to a row of `memory_use`."""
+    return f"rank = {use['rank']} AND gpu IS NOT DISTINCT FROM {'NULL' if use['gpu'] is None else use['gpu']}"
+
+
+def headline(use: Row) -> list[str]:
+    """Return the peak, what is held beyond it, and what would fit."""
+    parts = [f"Memory: {size(use['peak_bytes'])} of tensors at the peak"]
+    if use["peak_reserved_bytes"]:
+        parts.append(f"{size(use['peak_reserved_bytes'])} reserved")
+    if use["driver_bytes"]:
+        parts.append(f"{size(use['driver_bytes'])} outside PyTorch")
+    if use["headroom_bytes"] is not None:
+        parts.append(f"{size(max(0, use['headroom_bytes']))} of headroom")
+    if use["fits_batch_times"]:
+        parts.append(f"{use['fits_batch_times']:g} times the batch fits")
+    return parts
+
+
+def notes(connection: Connection, use: Row) -> list[str]:
+    """Return the sentences that go with the owners."""
+    found = []
+    if use["recorded_peak_bytes"] and use["peak_bytes"] > _SAME_PEAK * use["recorded_peak_bytes"]:
+        found.append(
+            f"The highest peak lay outside the recorded steps. These owners are of {size(use['recorded_peak_bytes'])}."
+        )
+    query = f"FROM checkpointing WHERE {own_rows(use)} AND saved_bytes > ? ORDER BY saved_bytes DESC LIMIT 1"
+    for best in database.rows(connection, query, _WORTH_CHECKPOINTING * use["peak_bytes"]):
+        cost = f", for {units.duration(best['step_cost_ns'])} a step" if best["step_cost_ns"] else ""
+        found.append(f"Checkpointing each {best['class_name']} would free {size(best['saved_bytes'])}{cost}.")
+    return found
+
+
+def by_the_driver(connection: Connection) -> list[str]:
+    """Return the driver's figure, for a program whose allocator is unknown."""
+    (found,) = database.rows(connection, "SELECT max(reserved_bytes) AS most FROM memory WHERE rank IS NULL")
+    return (
+        [f"Memory: up to {size(found['most'])} in use, by the driver's count for all processes"]
+        if found["most"]
+        else []
+    )
