@@ -24,9 +24,7 @@ def record(folder: Path, model: str) -> None:
 
 def score(folder: Path) -> None:
     """Print a row for each model."""
-    print(
-        "| Model | Peak at 3 times the batch, GB | Error | Checkpointing saves, GB | Error | Said to fit | Runs | Fails |"
-    )
+    print("| Model | Peak at 3 × the batch, GB | Error | Checkpoints free, GB | Error | Said to fit | Runs | Fails |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for path in sorted(folder.glob("*/truth.json")):
         run, true = kpipe.analyze(path.parent, report=False), json.loads(path.read_text())

@@ -1,4 +1,7 @@
-"""Trains a model as if its GPU had 7 GB: `small_gpu.py MODEL TIMES_ITS_BATCH`. With no factor, it measures the true figures."""
+"""Trains a model as if its GPU had 7 GB: `small_gpu.py MODEL TIMES_ITS_BATCH`.
+
+With no factor, it measures the true figures.
+"""
 
 import gc
 import json

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import cli, findings, value
+from support import KPIPE, findings, value
 
 pytestmark = pytest.mark.gpu
 TRAINING = """\
@@ -28,8 +28,8 @@ for step in range(int(sys.argv[2])):
 
 def capture(*arguments, status=0):
     Path("train.py").write_text(TRAINING)
-    result = cli("capture", "--no-counters", "-o", "run", "--", sys.executable, "train.py", *arguments, status=status)
-    print(result.stdout, result.stderr)
+    command = [*KPIPE, "capture", "--no-counters", "-o", "run", "--", sys.executable, "train.py", *map(str, arguments)]
+    assert subprocess.run(command).returncode == status
     return findings("run")
 
 

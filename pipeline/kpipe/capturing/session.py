@@ -16,10 +16,11 @@ from kpipe.capturing.process.stop import Stop
 from kpipe.capturing.recorder import Recorder
 from kpipe.capturing.remote.client import RemoteRecorder
 from kpipe.capturing.settings import Hints, PassResult, Settings
-from kpipe.core import credentials, database, progress, units
+from kpipe.core import credentials, database, progress
 from kpipe.core.errors import CutError, KpipeError
 from kpipe.core.options import StoredOptions
 from kpipe.launchers import nsys, ranks
+from kpipe.reporting import memory_words
 from kpipe.reporting.files import write_page
 from kpipe.store import manifest
 from kpipe.store.query import querying
@@ -217,12 +218,10 @@ class Session:
         for found in self.manifest["findings"][self._shown_findings :]:
             progress.say(f"{found['message']} {found['remedy']}".strip())
         with querying([self._run]) as connection:
-            (row,) = database.rows(
-                connection, "SELECT max(peak_memory_bytes) FILTER (peak_is_final) AS peak FROM summary"
-            )
+            use = memory_words.fullest(connection)
             for death in database.rows(connection, "FROM findings WHERE code = 'out_of_memory'"):
                 progress.say(f"{death['message']} {death['remedy']}")
-        peak = f" Tensors took {units.scaled(row['peak'], 'B')} at the peak of the whole run." if row["peak"] else ""
+        peak = f" {', '.join(memory_words.headline(use))}." if use and not use["is_early"] else ""
         progress.say(f"the capture is complete.{peak} `kpipe show {self.path}` has the final figures.")
 
     def _exit_status(self, of_passes: int) -> int:

@@ -12,10 +12,17 @@ def size(count: float | None) -> str:
 
 
 def fullest(connection: Connection, where: str = "true") -> Row | None:
-    """Return the row of `memory_use` with the highest peak."""
-    return next(
-        iter(database.rows(connection, f"FROM memory_use WHERE {where} ORDER BY peak_bytes DESC LIMIT 1")), None
-    )
+    """Return the row of `memory_use` with the highest peak, and with `is_early` if the program was still running."""
+    query = f"""
+        SELECT *, coalesce(NOT peak_is_final, false) AS is_early
+        FROM memory_use LEFT JOIN (SELECT gpu, peak_is_final FROM summary) USING (gpu)
+        WHERE {where} ORDER BY peak_bytes DESC LIMIT 1
+    """
+    return next(iter(database.rows(connection, query)), None)
+
+
+def _lies_outside(use: Row) -> bool:
+    return bool(use["recorded_peak_bytes"] and use["peak_bytes"] > _SAME_PEAK * use["recorded_peak_bytes"])
 
 
 def own_rows(use: Row) -> str:
@@ -25,14 +32,14 @@ def own_rows(use: Row) -> str:
 
 def headline(use: Row) -> list[str]:
     """Return the peak, what is held beyond it, and what would fit."""
-    parts = [f"Memory: {size(use['peak_bytes'])} of tensors at the peak"]
+    parts = [f"Memory: {size(use['peak_bytes'])} of tensors at the peak{' so far' * use['is_early']}"]
     if use["peak_reserved_bytes"]:
         parts.append(f"{size(use['peak_reserved_bytes'])} reserved")
     if use["driver_bytes"]:
         parts.append(f"{size(use['driver_bytes'])} outside PyTorch")
     if use["headroom_bytes"] is not None:
         parts.append(f"{size(max(0, use['headroom_bytes']))} of headroom")
-    if use["fits_batch_times"]:
+    if use["fits_batch_times"] and not (use["is_early"] and _lies_outside(use)):  # larger batches may be yet to come
         parts.append(f"{use['fits_batch_times']:g} times the batch fits")
     return parts
 
@@ -40,7 +47,7 @@ def headline(use: Row) -> list[str]:
 def notes(connection: Connection, use: Row) -> list[str]:
     """Return the sentences that go with the owners."""
     found = []
-    if use["recorded_peak_bytes"] and use["peak_bytes"] > _SAME_PEAK * use["recorded_peak_bytes"]:
+    if _lies_outside(use):
         found.append(
             f"The highest peak lay outside the recorded steps. These owners are of {size(use['recorded_peak_bytes'])}."
         )

@@ -13,26 +13,28 @@ from kpipe.engine.context import Context
 from kpipe.facts.memory import OutOfMemory
 
 # What the allocator needs beyond the tensors' own bytes when it is hard pressed, for lasting ones and for the batch's.
-_OVER_FIXED, _OVER_BATCH = 1.02, 1.18
+_OVER_FIXED, _OVER_BATCH = 1.02, 1.14
 _MOST_HOLDERS = 3
 _LASTING = {"parameters": "parameters", "gradients": "gradients", "optimizer": "the optimiser's state"}
 
 
 def _largest(limit_bytes: float, fixed_bytes: Array, batch_bytes: Array) -> float | None:
-    """Return the factor at which the first of some moments reaches the limit, rounded down to two digits."""
+    """Return the factor at which the first of some moments reaches the limit, rounded down to three digits."""
     grows = batch_bytes > 0
     if not grows.any():
         return None
     factor = float(((limit_bytes - _OVER_FIXED * fixed_bytes[grows]) / (_OVER_BATCH * batch_bytes[grows])).min())
     if factor <= 0:
         return 0
-    scale = 10.0 ** (1 - math.floor(math.log10(factor)))
+    scale = 10.0 ** (2 - math.floor(math.log10(factor)))
     return math.floor(factor * scale) / scale
 
 
 def fitting_factor(recording: Recording) -> float | None:
-    """Return the largest multiple of the batch that is sure to fit. One that has run does."""
+    """Return the largest multiple of the batch that is sure to fit. One that has run does, unless memory grows."""
     limit, error = recording.log.limit_bytes, recording.log.out_of_memory
+    if troubles.growth(recording):
+        return None
     if limit and error and error.fixed_bytes and error.batch_bytes:
         factor = _largest(limit, np.array([error.fixed_bytes]), np.array([error.batch_bytes]))
         return factor if factor is not None and factor < 1 else None
@@ -66,7 +68,7 @@ def report_death(context: Context, recording: Recording) -> None:
     """Report the out-of-memory error that has ended a process, if one has."""
     if not (error := recording.log.out_of_memory):
         return
-    factor = None if troubles.growth(recording) else fitting_factor(recording)
+    factor = fitting_factor(recording)
     rows = math.floor(factor * error.batch_size) if factor is not None and error.batch_size else None
     context.report(
         "out_of_memory",

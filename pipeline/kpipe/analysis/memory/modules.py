@@ -10,6 +10,7 @@ from kpipe.analysis.memory.kinds import Kind, Stages, next_start
 from kpipe.core.arrays import NONE, Array
 
 _MOST_CLASSES = 12
+_STATISTICS = 32  # times smaller than a call's largest tensor, at least
 
 
 def kept_bytes(blocks: Blocks, stages: Stages, kinds: Array) -> Counter[tuple[str, str]]:
@@ -44,7 +45,10 @@ def _peak_when_checkpointed(blocks: Blocks, stages: Stages, kinds: Array, shares
     for call in _calls(blocks, stages, class_name):
         kept, left_at = call[kinds[call] == Kind.ACTIVATIONS], blocks.start[call[-1]] + 1
         if len(kept):
-            result, again_at = call[blocks.end[call] > left_at][-1], blocks.end[kept].min()
+            # A norm makes its small statistics after its result.
+            left = call[blocks.end[call] > left_at]
+            result = left[_STATISTICS * blocks.size[left] >= blocks.size[left].max()][-1]
+            again_at = blocks.end[kept].min()
             kept = kept[kept != result]
             goes[kept], returns[kept] = left_at, max(left_at, again_at - 1)
             end[result] = max(end[result], again_at)

@@ -76,7 +76,9 @@ def _report_growth(context: Context, recording: Recording) -> None:
     context.report(
         "memory_grows",
         step_bytes=per_step,
-        steps=(log.limit_bytes - recording.peak_bytes) / per_step if log.limit_bytes else None,
+        steps=(log.limit_bytes - recording.peak_bytes) / per_step
+        if log.limit_bytes and not log.out_of_memory
+        else None,
         place=place(_weightiest(recording, blocks.size * left)),
         holder=holder and holder.name,
         held_bytes=holder and holder.bytes,

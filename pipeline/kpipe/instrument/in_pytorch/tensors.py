@@ -72,7 +72,7 @@ def holders(frames: Iterable[Any], known: set[Block], device: Any) -> list[dict[
     scopes = [(each.f_code.co_filename, whereabouts.variables(each)) for each in frames if whereabouts.is_users(each)]
     main = vars(sys.modules["__main__"])
     found, counted = [], set(known)
-    for file, variables in [*scopes, (main.get("__file__", ""), dict(main))]:
+    for file, variables in [*scopes, (getattr(main.get("__loader__"), "path", ""), dict(main))]:
         for name, value in variables.items():
             is_plain = inspect.ismodule(value) or inspect.isclass(value)
             attributes = {} if is_plain else dict(getattr(value, "__dict__", {}))
