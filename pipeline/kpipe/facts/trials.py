@@ -51,6 +51,8 @@ class Tuned(Measurement):
     codes: str | None
     changes: str
     speedup: float
+    speedup_low: float
+    speedup_high: float
     speedup_by_compiling: float
     time_share: float | None
 

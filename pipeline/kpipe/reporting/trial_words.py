@@ -9,7 +9,7 @@ from kpipe.core.database import Connection, Row
 from kpipe.store.run import Run
 
 _CHOICES = {"same_numbers": "With the same numbers", "lower_precision": "With lower precision"}
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _SURE_ENOUGH = 0.9, 1.15
 _STATUS = {"kept": "kept", "no_gain": "no gain", "differs": "rejected", "failed": "failed", "timed_out": "timed out"}
 
 
@@ -68,6 +68,8 @@ def choices(run: Run, connection: Connection) -> list[Choice]:
     for name in (name for name in _CHOICES if name in rows):
         row, before = rows[name], rows["unchanged"]
         gain = f", {row['speedup']:.2f} times as fast"
+        if row["speedup_high"] > _SURE_ENOUGH * row["speedup"]:
+            gain = f", {max(1, row['speedup_low']):.1f} to {row['speedup_high']:.1f} times as fast"
         lines = [
             {**line, "where": f"{line['placement']} {'at ' * line['placement'].startswith('in ')}{line['location']}"}
             if line["location"]

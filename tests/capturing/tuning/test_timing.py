@@ -6,8 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from kpipe.capturing.tuning import timing
-from kpipe.capturing.tuning.driver import Finished
+from kpipe.capturing.tuning import record, timing
 from kpipe.capturing.tuning.record import Record
 from kpipe.capturing.tuning.sampling import Sampler
 from kpipe.capturing.tuning.search import Search
@@ -24,7 +23,7 @@ class Program:
 
     sign, start_s = "OPTIMISER Adam", 1
 
-    def __init__(self, step_ms, offers, work=lambda step: 1, calls=lambda step: 1, length=math.inf):
+    def __init__(self, step_ms, offers, work=lambda step: 1, calls=lambda step: 1, length=10**9):
         self.step_ms, self.offers, self.work, self.calls, self.length = step_ms, offers, work, calls, length
         self.starts, self.step, self.at_start = 0, None, None
 
@@ -38,11 +37,10 @@ class Program:
         return self.starts
 
     def carry_out(self, order, limit_s):
-        steps = range(self.step, self.step + order.steps)
+        steps = range(self.step, min(self.step + order.steps, self.length))
         self.step += order.steps
         if self.step > self.length:
             self.end()
-            raise Finished
         made, line = {name for name, _ in order.changes}, {"location": "a.py:1", "placement": "after", "snippet": "x"}
         offers = [
             (name, {"title": name, "lines": [line], "settings": {"n": n}, "is_long_shot": False})
@@ -85,7 +83,7 @@ def test_a_gain_of_a_tenth_is_found_under_batches_that_vary_fivefold():
     search, sampler = searched(program)
     (trial,) = search.done
     assert (trial.status, trial.speedup.value) == ("kept", pytest.approx(1 / 0.9, rel=0.03))
-    assert len(trial.after) <= 8
+    assert len(trial.before) <= 8
     assert sampler.workload.step(trial.after).value == pytest.approx(0.9e6 * lengths[: program.step].mean(), rel=0.03)
 
 
@@ -97,6 +95,26 @@ def test_prefills_are_left_out_of_a_decode_step():
     search, sampler = searched(program)
     assert sampler.workload.step(search.done[0].after).value == pytest.approx(28e6)
     assert sampler.workload.time_share() < 0.9
+
+
+def test_a_kept_step_is_timed_without_the_slow_first_steps_and_to_the_programs_end():
+    def step_ms(made, n):
+        return (22 if made else 80) + (n < 16) * (n % 5 == 0) * (50 if made else 1000)
+
+    search, sampler = searched(Program(step_ms, ["OtherAttention"], length=124))
+    assert sampler.workload.step(search.done[0].after).value == pytest.approx(22e6, rel=0.03)
+    assert search.done[0].speedup.value == pytest.approx(80 / 22, rel=0.1)
+
+
+def test_a_steps_power_leaves_out_the_prefills_beside_it():
+    """A step of 100 ms at 700 W lies between steps of 200 ms at 200 W. The sensor is 16 ms late."""
+    block = timing.Block(
+        1, np.array([2e8, 1e8, 2e8]), np.array([4, 900, 4]), np.ones(3), np.array([2e8, 3e8, 5e8]), ["A"]
+    )
+    workload, times = timing.Workload(), np.arange(1e7, 5e8, 2e7)
+    workload.note_work(block)
+    power = {"A": np.array([times + 16e6, np.where((times > 2e8) & (times < 3e8), 700, 200)])}
+    assert record._mean_power_w([workload.usual(block)], power) == 200
 
 
 def test_a_change_that_slows_the_rollout_more_than_it_speeds_the_updates_is_not_kept():

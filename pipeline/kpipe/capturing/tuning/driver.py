@@ -5,7 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from kpipe.instrument.in_pytorch import plan
 from kpipe.instrument.in_pytorch.tuning import orders
 from kpipe.instrument.in_pytorch.tuning.orders import Order, Report
 
-_POLL_S = 0.001
+_POLL_S, _TO_EXIT_S = 0.001, 10
 _SLOWER_START, _SPARE_START_S = 3, 30  # than the first, before a start is taken to hang
 _EXCEPTION = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)$", re.MULTILINE)
 
@@ -108,6 +108,14 @@ class Driver:
         self._wait(self._have_all_greeted, limit_s)
         self.start_s = self.start_s or time.monotonic() - began
 
+    def _await_status(self) -> None:
+        """Let a program that is exiting do so, since only its status tells whether it has failed."""
+        try:
+            with suppress(Finished, Hung):
+                self._wait(lambda: False, _TO_EXIT_S)
+        finally:
+            self.end()
+
     def prepare(self, setup: Setup) -> int:
         """Have the program running in a way that allows this setup, and return the number of that start."""
         if not self._running or set(changes.at_start(setup)) != set(self._at_start):
@@ -138,4 +146,6 @@ class Driver:
         except BaseException:
             self.end()
             raise
+        if any(report.has_ended for report in reports.values()):
+            self._await_status()
         return [reports[rank] for rank in range(self._ranks)]

@@ -24,7 +24,7 @@ from kpipe.facts import trials as rows
 
 Fields = dict[str, Any]
 _CONFIDENCE = 0.95  # of a step's time
-_SENSOR_LAG_NS, _FEWEST_SAMPLES = 30_000_000, 10
+_SENSOR_LAG_NS, _FEWEST_SAMPLES = 16_000_000, 10
 
 
 def read_power(log: Path) -> dict[str, Array]:
@@ -38,12 +38,13 @@ def read_power(log: Path) -> dict[str, Array]:
 
 
 def _mean_power_w(blocks: list[Block], power: dict[str, Array]) -> float | None:
-    """Return the sum over the GPUs."""
-    total = 0.0
+    """Return the sum over the GPUs, in the steps of these blocks."""
+    ends_ns = np.concatenate([block.ends_ns for block in blocks])
+    starts_ns, total = ends_ns - np.concatenate([block.times_ns for block in blocks]), 0.0
     for gpu in blocks[0].gpus:
         times, watts = power.get(gpu, np.empty((2, 0)))
-        inside = [(times > block.window_ns[0] + _SENSOR_LAG_NS) & (times <= block.window_ns[1]) for block in blocks]
-        if len(chosen := watts[np.any(inside, axis=0)]) < _FEWEST_SAMPLES:
+        begun, ended = (np.searchsorted(np.sort(each), times - _SENSOR_LAG_NS) for each in (starts_ns, ends_ns))
+        if len(chosen := watts[begun > ended]) < _FEWEST_SAMPLES:
             return None
         total += chosen.mean()
     return float(total) or None
@@ -74,7 +75,7 @@ class Record:
     def _figures(self, blocks: list[Block]) -> Fields:
         if not (step := self._sampler.workload.step(blocks)):
             return {}
-        power_w = _mean_power_w(blocks, self.power)
+        power_w = _mean_power_w([self._sampler.workload.usual(block) for block in blocks], self.power)
         low_ns, high_ns = step.bounds(_CONFIDENCE) if step.freedom >= 1 else (None, None)
         return {
             "step_ns": step.value,
@@ -123,11 +124,15 @@ class Record:
         way = self._search.way_to(setup)
         checked = [trial for trial in way if trial.results]
         compiled = [trial for trial in checked if changes.compiles(trial.setup)]
+        widths = (math.log(t.speedup.bounds(_CONFIDENCE)[1] / t.speedup.value) for t in way if t.speedup)
+        doubt = math.exp(math.hypot(*widths))
         return rows.Tuned(
             choice=choice,
             codes=", ".join(each.code for each in setup) or None,
             changes=json.dumps({"sign": self._sampler.driver.sign, "changes": changes.described(setup)}),
             speedup=self._speedup(setup),
+            speedup_low=self._speedup(setup) / doubt,
+            speedup_high=self._speedup(setup) * doubt,
             time_share=self._sampler.workload.time_share(),
             warm_up_ns=self._sampler.warm_up_ns[frozenset(compiled[-1].setup)] if compiled else None,
             speedup_by_compiling=math.prod(t.speedup.value for t in way if t.speedup and changes.compiles(t.new)),

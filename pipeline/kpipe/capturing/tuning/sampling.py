@@ -14,7 +14,7 @@ from kpipe.capturing.tuning.timing import Block, Workload, cycle
 from kpipe.instrument.in_pytorch.tuning.orders import Order, Report
 
 _BLOCK_S, _SURVEY_S, _SUSTAINED_S, _LONGEST_CYCLE_S = 0.2, 1.5, 3, 3
-_FEWEST_SURVEYED, _SUSTAINED_PARTS = 3, 6
+_FEWEST_SURVEYED, _SUSTAINED_PARTS, _FEWEST_PARTS = 3, 6, 3
 _NOTABLE_BACKLOG = 0.02  # of a step
 _STEPS_TO_REPLAY_A_GRAPH = 2  # after the one that has compiled
 _PATIENCE, _LEAST_PATIENCE_S = 20, 10  # times what an order should take, before it is taken to hang
@@ -49,7 +49,8 @@ class Sampler:
 
     # Orders
 
-    def _carry_out(self, setup: Setup, order: Order) -> tuple[Block, list[Report]]:
+    def _carry_out(self, setup: Setup, order: Order, least_steps: int | None = None) -> tuple[Block, list[Report]]:
+        """If the program ends first, `least_steps` will do."""
         self.current, key = setup, frozenset(setup)
         if (start := self.driver.prepare(setup)) != self._start:
             self._start, self._steps_in_start = start, 0
@@ -59,15 +60,18 @@ class Sampler:
             limit_s += self.driver.start_s or 0
         try:
             reports = self.driver.carry_out(replace(order, changes=changes.described(setup)), limit_s)
-        except Finished:
-            self._most_steps = max(1, (self._steps_in_start + order.steps // 2) // _BLOCKS_IN_A_START)
-            raise
-        self._steps_in_start += order.steps
+        except Finished:  # with no report, as a rank does that another process has spawned
+            reports = [Report()]
+        self._steps_in_start += (done := min(len(report.times_ns) for report in reports))
+        if done < order.steps:
+            self._most_steps = max(1, (self._steps_in_start + (0 if done else order.steps // 2)) // _BLOCKS_IN_A_START)
+        if done < (least_steps or order.steps):
+            raise Finished
         self.last = slowest = max(reports, key=lambda report: sum(report.times_ns))
         times_ns, work, calls = np.array([slowest.times_ns, slowest.work, slowest.calls], float)
         peak = max((report.peak_memory_bytes or 0 for report in reports), default=0) or None
         gpus = sorted({report.gpu for report in reports if report.gpu})
-        block = Block(start, times_ns, work, calls, (slowest.start_ns, slowest.end_ns), gpus, peak)
+        block = Block(start, times_ns, work, calls, slowest.start_ns + np.cumsum(times_ns), gpus, peak)
         self.workload.note_work(block)
         block.most_work = float(work.max())
         self._has_workers |= bool(slowest.loader_workers)
@@ -92,11 +96,15 @@ class Sampler:
         self._note_warm_up(setup, max(0, sum(times_ns) - len(times_ns) * times_ns[-1]))
         self._warm.add((self._start, key))
 
-    def _timed(self, setup: Setup, steps: int, settling: int, order: Order | None = None) -> Block:
+    def _timed(
+        self, setup: Setup, steps: int, settling: int, order: Order | None = None, least_steps: int | None = None
+    ) -> Block:
         """Return steps in which none of the changes compiled anything, without the first few."""
         while True:
             self._warm_up(setup)
-            block, reports = self._carry_out(setup, replace(order or Order([], 0), steps=steps + settling))
+            block, reports = self._carry_out(
+                setup, replace(order or Order([], 0), steps=steps + settling), least_steps and least_steps + settling
+            )
             if not (changes.compiles(setup) and any(each.has_compiled for each in reports)):
                 self.workload.note_times(block)
                 self._step_s[frozenset(setup)] = self._usual_s(block)
@@ -163,21 +171,19 @@ class Sampler:
         """Time a setup with no pause, for long enough to use up what a loader has made ahead."""
         key = frozenset(setup)
         if again or not self._sustained[key]:
-            most = max(1, self._most_steps * _BLOCKS_IN_A_START // (2 * _SUSTAINED_PARTS))
-            steps = self._steps_for(setup, _SUSTAINED_S / _SUSTAINED_PARTS, most)
+            steps = self._steps_for(setup, _SUSTAINED_S / _SUSTAINED_PARTS, self._most_steps)
             if (workers := self.last.loader_workers) and self.workload.cycle == 1:
-                steps = min(workers * math.ceil(steps / workers), int(min(most, 8 * steps)))
-            block = self._timed(setup, _SUSTAINED_PARTS * steps, settling=steps * (3 if workers else 1))
-            self._sustained[key] += [block.part(slice(at, at + steps)) for at in range(0, len(block.work), steps)]
+                steps = min(workers * math.ceil(steps / workers), self._most_steps, 8 * steps)
+            settling = steps * (3 if workers else 1)
+            block = self._timed(setup, _SUSTAINED_PARTS * steps, settling, least_steps=_FEWEST_PARTS * steps)
+            starts = range(0, len(block.work) - steps + 1, steps)
+            self._sustained[key] += [block.part(slice(at, at + steps)) for at in starts]
         return list(self._sustained[key])
 
     def should_sustain(self, setup: Setup) -> bool:
-        """Say whether a setup that is kept should also be timed so. That is dear where it takes another start."""
-        steps = _SUSTAINED_S / self._step_s[frozenset(setup)]
-        is_short = self._most_steps < _ENDLESS or self.workload.cycle > 1 or self.workload.varies
-        return self._has_workers or (steps > 2 * _SUSTAINED_PARTS and not is_short)
+        """Say whether a setup that is kept should also be timed so. Long steps do not feel the pauses."""
+        return self._has_workers or self._step_s[frozenset(setup)] < _SUSTAINED_S / _SUSTAINED_PARTS
 
     def blocks_of(self, setup: Setup) -> list[Block]:
         """Return the best evidence on a setup's step."""
-        sustained, in_turns = self._sustained[frozenset(setup)], self._blocks[frozenset(setup)]
-        return sustained if sustained and self._has_workers else [*sustained, *in_turns]
+        return self._sustained[frozenset(setup)] or self._blocks[frozenset(setup)]

@@ -104,8 +104,7 @@ class Search:
             self.same = trial.setup
         with suppress(Crashed, Hung):
             if self._sampler.should_sustain(trial.setup):
-                sustained = self._trials.persist(lambda: self._sampler.sustained(trial.setup))
-                trial.after = sustained if self._sampler.last.loader_workers else [*trial.after, *sustained]
+                trial.after = self._trials.persist(lambda: self._sampler.sustained(trial.setup))
             last = self._sampler.last
             if last.loader_wait_ns > _NOTABLE_WAIT * (last.end_ns - last.start_ns):
                 self._survey(trial.setup)

@@ -24,14 +24,15 @@ class Block:
     times_ns: Array
     work: Array
     calls: Array
-    window_ns: tuple[int, int] = (0, 0)  # on the wall clock, around these steps
+    ends_ns: Array  # on the wall clock
     gpus: list[str] = field(default_factory=list)
     peak_memory_bytes: int | None = None
     most_work: float = 0  # of a step during that peak
 
     def part(self, steps: Array | slice) -> "Block":
         """Return some of the steps."""
-        return replace(self, times_ns=self.times_ns[steps], work=self.work[steps], calls=self.calls[steps])
+        times_ns, work, calls, ends_ns = (each[steps] for each in (self.times_ns, self.work, self.calls, self.ends_ns))
+        return replace(self, times_ns=times_ns, work=work, calls=calls, ends_ns=ends_ns)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ LEAST_GAIN = 1.02
 # A search looks at many intervals, so each is a wide one. A gain that the trace has predicted needs less proof.
 _CONFIDENCE, _CONFIDENCE_IF_PREDICTED, _CONFIDENCE_TO_GIVE_UP = 0.999, 0.99, 0.8
 _FEWEST_PAIRS, _MOST_PAIRS, _PATIENCE_S = 4, 40, 8
+_GOOD_ENOUGH = 0.03  # a standard error of the speed-up
 _MOST_FRUITLESS_STARTS = 3
 
 
@@ -52,15 +53,13 @@ class Trial:
         return bool(self.speedup and self.speedup.value >= LEAST_GAIN and self.speedup.bounds(self.confidence)[0] > 1)
 
     def is_decided(self, pairs: int, seconds: float) -> bool:
-        """Say whether to stop timing. After a while, it goes on only while a gain is likely."""
+        """Say whether to stop timing. For a while a rough figure is refined, and then only a likely gain goes on."""
         if pairs < _FEWEST_PAIRS or pairs >= _MOST_PAIRS or not self.speedup:
             return pairs >= _MOST_PAIRS
         low, high = self.speedup.bounds(_CONFIDENCE_TO_GIVE_UP)
-        return (
-            self.has_gained
-            or high < LEAST_GAIN
-            or (seconds > _PATIENCE_S and (low < 1 or self.speedup.value < LEAST_GAIN))
-        )
+        if seconds > _PATIENCE_S:
+            return self.has_gained or low < 1 or self.speedup.value < LEAST_GAIN
+        return high < LEAST_GAIN or (self.has_gained and self.speedup.error < _GOOD_ENOUGH)
 
 
 class Trials:

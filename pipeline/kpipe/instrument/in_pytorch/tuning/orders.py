@@ -34,6 +34,7 @@ class Report:
     end_ns: int = 0
     backlog_ns: int = 0  # for which the GPU went on after the host had ended the last step
     has_compiled: bool = False
+    has_ended: bool = False  # whether the program has, before the last step
     peak_memory_bytes: int | None = None
     gpu: str | None = None
     loader_workers: int = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib
 import json
 import os
@@ -164,6 +165,7 @@ class _Tuner:
         except FileExistsError:
             return False
         self._script = self._obey()
+        atexit.register(self._at_exit)
         return True
 
     def _send(self) -> None:
@@ -185,12 +187,20 @@ class _Tuner:
             try:
                 self._switch(self._changes(self._order.changes))
                 yield from self._time_steps()
-                if self._order.proposed is not None:
+                if self._order.proposed is not None and not self._report.has_ended:
                     self._report.offers = self._offers(self._order.proposed)
             except Exception as error:
                 self._fail(error)
             self._send()
             self._number += 1
+            if self._report.has_ended:
+                return
+
+    def _at_exit(self) -> None:
+        """Report the steps that an order has had, unless the program ends with an error."""
+        if self._counts and not hasattr(sys, "last_value") and self._report.calls:
+            self._report.has_ended = True
+            next(self._script, None)
 
     def _now(self) -> Any:
         """On a GPU the moment is that at which its work gets here, so nothing has to wait between the steps."""
@@ -213,6 +223,9 @@ class _Tuner:
             report.calls.append(0)
             report.work.append(0)
             yield
+            if report.has_ended:
+                del report.calls[-1], report.work[-1]
+                break
             moments.append(self._now())
         if on_gpu:
             ended_ns = time.time_ns()
