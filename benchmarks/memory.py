@@ -2,16 +2,21 @@
 
 python benchmarks/memory.py record FOLDER MODEL…   needs a GPU. programs/small_gpu.py lists the models
 python benchmarks/memory.py score FOLDER           prints the table of docs/memory.md
+python benchmarks/memory.py time FOLDER            times the analysis of ever longer snapshots
 """
 
+import gzip
 import json
 import math
+import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import kpipe
 
+SNAPSHOT = Path(__file__).parents[1] / "tests" / "fixtures" / "qwen.memory.pickle.gz"
 PROGRAM = [sys.executable, str(Path(__file__).parent / "programs" / "small_gpu.py")]
 
 
@@ -41,8 +46,23 @@ def score(folder: Path) -> None:
         )
 
 
+def time_snapshots(folder: Path) -> None:
+    """Repeat the history of a real snapshot, each time at other addresses."""
+    snapshot = pickle.loads(gzip.decompress(SNAPSHOT.read_bytes()))
+    (history,) = snapshot["device_traces"]
+    folder.mkdir(exist_ok=True)
+    for copies in 13, 27, 54, 108:
+        events = [each | {"addr": each["addr"] + (copy << 48)} for copy in range(copies) for each in history]
+        (path := folder / f"{copies}.pickle").write_bytes(pickle.dumps(snapshot | {"device_traces": [events]}))
+        began = time.perf_counter()
+        kpipe.analyze(path, output=folder / str(copies))
+        print(f"{len(events):,} events: {time.perf_counter() - began:.1f} s")
+
+
 if __name__ == "__main__":
     for name in sys.argv[3:]:
         record(Path(sys.argv[2]), name)
     if sys.argv[1] == "score":
         score(Path(sys.argv[2]))
+    if sys.argv[1] == "time":
+        time_snapshots(Path(sys.argv[2]))

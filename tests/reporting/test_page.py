@@ -8,6 +8,7 @@ import pytest
 
 import kpipe
 from kpipe.analysis.simulation import traced_path
+from pytorch_traces import MAIN, TorchTrace
 from support import analyze, cli, needs_package, needs_program
 from traces import MS, US, S, Trace, constant, power_log
 
@@ -226,3 +227,17 @@ def test_the_path_of_a_step_that_was_not_replayed():
     first, late, beside, last = [(a * MS, b * MS) for a, b in [(0, 10), (20, 30), (22, 25), (30, 35)]]
     found = traced_path.walk([first, late, beside, last], {20 * MS}, [11 * MS], 0)
     assert found == ([first, late, last], [(11 * MS, 20 * MS)])
+
+
+def test_memory_is_stacked_by_kind_and_its_owners_follow_the_selection(show):
+    trace = TorchTrace()
+    for number, (name, size) in enumerate([("Linear", 30), ("Conv2d", 10)]):
+        start, args = 100 * number, {"Device Type": 1, "Addr": number + 1, "Bytes": size * 10**6}
+        trace.span("python_function", f"nn.Module: {name}_0", start + 10, 30).operator("aten::mm", start + 11, 20)
+        trace.launch("gemm", start + 15, 5)
+        trace.events.append({"ph": "i", "name": "[memory]", "pid": MAIN, "tid": MAIN, "ts": start + 13, "args": args})
+    page = show(analyze(trace.write()))
+    assert page.evaluate("drawn.memory.option.series[0].data.at(-1)[1]") == 40e6
+    box = box_of(page, "memory")
+    page.mouse.click(box["x"] + box["width"] - 30, box["y"] + box["height"] - 12)
+    assert "Conv2d owns 10.0 MB of it" in page.inner_text("#memory .caption")

@@ -3,6 +3,7 @@
 from kpipe.core import database, units
 from kpipe.core.database import Connection, Row
 
+_FARTHEST = 100  # times the batch, beyond which a figure would claim too much
 _SAME_PEAK, _WORTH_CHECKPOINTING = 1.02, 0.1
 
 
@@ -40,7 +41,8 @@ def headline(use: Row) -> list[str]:
     if use["headroom_bytes"] is not None:
         parts.append(f"{size(max(0, use['headroom_bytes']))} of headroom")
     if use["fits_batch_times"] and not (use["is_early"] and _lies_outside(use)):  # larger batches may be yet to come
-        parts.append(f"{use['fits_batch_times']:g} times the batch fits")
+        factor = f"{use['fits_batch_times']:g}" if use["fits_batch_times"] <= _FARTHEST else f"over {_FARTHEST}"
+        parts.append(f"{factor} times the batch fits")
     return parts
 
 

@@ -1,7 +1,7 @@
 """Tells what each block is for, from the part of a step that makes it and the part that it lives to see."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -56,21 +56,24 @@ def sizes_at_their_most(blocks: Blocks, chosen: Array) -> Counter[int]:
     return Counter(blocks.size[chosen & blocks.alive_at(int(blocks.level(blocks.size * chosen).argmax()))].tolist())
 
 
-def _guess_the_earlier(blocks: Blocks, kinds: Array) -> None:
-    """Of the blocks with a gradient's size that were always there, one is its weight and up to two are its moments."""
-    is_unknown = (blocks.start == 0) & blocks.having("kind", None) & ~blocks.having("in_optimizer", True)
+def _guess_by_size(blocks: Blocks, kinds: Array) -> None:
+    """Unknown blocks with a gradient's size are its weight, up to two moments, and the gradient before it."""
     gradients = sizes_at_their_most(blocks, kinds == Kind.GRADIENTS)
-    lasts = blocks.end == blocks.moments
+    is_earlier, lasts = blocks.start == 0, blocks.end == blocks.moments
     for kind, copies, fits in (
-        (Kind.PARAMETERS, 1, lasts),
-        (Kind.OPTIMIZER, _MOMENTS_OF_A_WEIGHT, lasts),
-        (Kind.GRADIENTS, 1, ~lasts),
+        (
+            Kind.PARAMETERS,
+            1,
+            lasts & (blocks.start < blocks.start[kinds == Kind.GRADIENTS].min(initial=blocks.moments)),
+        ),
+        (Kind.OPTIMIZER, _MOMENTS_OF_A_WEIGHT, lasts & is_earlier),
+        (Kind.GRADIENTS, 1, ~lasts & is_earlier),
     ):
-        if not blocks.having("kind", "parameters").any() or kind is Kind.GRADIENTS:
-            wanted = Counter({size: copies * count for size, count in gradients.items()})
-            for block in np.flatnonzero(is_unknown & fits & (kinds == Kind.OTHER)).tolist():
-                if wanted[size := int(blocks.size[block])] > 0:
-                    kinds[block], wanted[size] = kind, wanted[size] - 1
+        wanted = Counter({size: copies * count for size, count in gradients.items()})
+        wanted.subtract(blocks.size[(kinds == kind) & (is_earlier if kind is Kind.GRADIENTS else lasts)].tolist())
+        for block in np.flatnonzero(fits & (kinds == Kind.OTHER) & blocks.having("kind", None)).tolist():
+            if wanted[size := int(blocks.size[block])] > 0:
+                kinds[block], wanted[size] = kind, wanted[size] - 1
 
 
 def kinds_of(blocks: Blocks, stages: Stages) -> Array:
@@ -89,5 +92,24 @@ def kinds_of(blocks: Blocks, stages: Stages) -> Array:
     kinds[blocks.having("in_optimizer", True) & ~is_freed] = Kind.OPTIMIZER
     for kind in Kind:
         kinds[blocks.having("kind", kind.name.lower())] = kind
-    _guess_the_earlier(blocks, kinds)
+    _guess_by_size(blocks, kinds)
     return kinds
+
+
+def with_backward_placed(blocks: Blocks) -> Blocks:
+    """Give the blocks that autograd's thread makes with no stack the place of what that part of backward undoes.
+
+    Each part frees what its forward has kept as soon as it is done, so that is the next such block to go.
+    """
+    stages = Stages.of(blocks)
+    is_bare = stages.backward & blocks.having("operator", None) & blocks.having("location", None)
+    is_bare &= blocks.having("model_location", None) & blocks.having("modules", None)
+    kept = np.flatnonzero(
+        stages.forward & (blocks.end > next_start(blocks, stages.backward)) & (blocks.end < blocks.moments)
+    )
+    if not len(kept) or not is_bare.any():
+        return blocks
+    kept = kept[np.argsort(blocks.end[kept], kind="stable")]
+    undone = kept[np.searchsorted(blocks.end[kept], blocks.start).clip(max=len(kept) - 1)]
+    site = np.where(is_bare, len(blocks.sites) + blocks.site[undone], blocks.site)
+    return replace(blocks, site=site, sites=[*blocks.sites, *(each._replace(backward=True) for each in blocks.sites)])

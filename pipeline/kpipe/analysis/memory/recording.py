@@ -11,7 +11,7 @@ import pyarrow as pa
 from kpipe.analysis.memory import blocks as pairing
 from kpipe.analysis.memory import scaling
 from kpipe.analysis.memory.blocks import Blocks, Site
-from kpipe.analysis.memory.kinds import Stages, kinds_of
+from kpipe.analysis.memory.kinds import Stages, kinds_of, with_backward_placed
 from kpipe.analysis.merge import lenders
 from kpipe.analysis.merge.placement import PLACEMENTS
 from kpipe.analysis.merge.processes import PROCESSES, RunProcess, rank_in
@@ -125,7 +125,9 @@ def _of_input(context: Context, facts: Facts) -> Iterator[Recording]:
             f"FROM {events} WHERE device = {device} ORDER BY position"
         ).to_arrow_table()
         log = _log_of(facts) if _log_of(facts).device in (None, device) else MemoryLog()
-        yield Recording(rank, device, pairing.paired(rows), log, gpus.get(device), shift_ns=shift_ns)
+        yield Recording(
+            rank, device, with_backward_placed(pairing.paired(rows)), log, gpus.get(device), shift_ns=shift_ns
+        )
 
 
 def recordings(context: Context) -> list[Recording]:

@@ -7,8 +7,8 @@ import inspect
 import linecache
 import re
 import sys
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import UserDict, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -27,8 +27,8 @@ def tensors_in(thing: Any, depth: int = 0) -> Iterator[Any]:
     elif isinstance(thing, (list, tuple, deque)) and depth < _DEEPEST and len(thing) <= _MOST_ITEMS:
         for each in list(thing):
             yield from tensors_in(each, depth + 1)
-    elif isinstance(thing, Mapping):
-        yield from tensors_in(list(thing.values()), depth)
+    elif isinstance(thing, (dict, UserDict)):  # any other mapping, or a subclass's own method, may load its values
+        yield from tensors_in(list(dict.values(thing if isinstance(thing, dict) else thing.data)), depth)
     elif isinstance(thing, torch.distributions.Distribution) or dataclasses.is_dataclass(thing):
         yield from tensors_in(getattr(thing, "__dict__", None), depth)
 
@@ -67,6 +67,14 @@ def _line_that_adds(file: str, name: str) -> str | None:
     return next((f"{places.describe(file)[1]}:{number}" for number in numbers), None)
 
 
+def _with_attributes(name: str, value: Any) -> Iterator[tuple[str, list[Any]]]:
+    """Yield the tensors in a variable, and in each of its attributes. A proxy may fail at any question."""
+    with suppress(Exception):
+        yield name, list(tensors_in(value))
+        if not inspect.ismodule(value) and not inspect.isclass(value):
+            yield from ((f"{name}.{key}", list(tensors_in(each))) for key, each in list(vars(value).items()))
+
+
 def holders(frames: Iterable[Any], known: set[Block], device: Any) -> list[dict[str, Any]]:
     """Return the user's variables that hold other blocks than the known ones, those with the most bytes first."""
     scopes = [(each.f_code.co_filename, whereabouts.variables(each)) for each in frames if whereabouts.is_users(each)]
@@ -74,10 +82,8 @@ def holders(frames: Iterable[Any], known: set[Block], device: Any) -> list[dict[
     found, counted = [], set(known)
     for file, variables in [*scopes, (getattr(main.get("__loader__"), "path", ""), dict(main))]:
         for name, value in variables.items():
-            is_plain = inspect.ismodule(value) or inspect.isclass(value)
-            attributes = {} if is_plain else dict(getattr(value, "__dict__", {}))
-            for path, held in [(name, value), *((f"{name}.{key}", each) for key, each in attributes.items())]:
-                if own := blocks(tensors_in(held), device) - counted:
+            for path, held in _with_attributes(name, value):
+                if own := blocks(held, device) - counted:
                     counted |= own
                     found.append((sum(size for _, size in own), len(own), path, file))
     return [

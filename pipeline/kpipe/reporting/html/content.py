@@ -7,7 +7,7 @@ from typing import Any
 from kpipe.core import credentials, database
 from kpipe.core.database import Connection, Row
 from kpipe.reporting import finding_words, fix_words, step_words, trial_words
-from kpipe.reporting.html import breakdown, overview, timeline
+from kpipe.reporting.html import breakdown, memory, overview, timeline
 from kpipe.reporting.html.scope import Scope
 from kpipe.reporting.phase_tree import phase_tree
 from kpipe.store import catalogue
@@ -77,6 +77,7 @@ def _view(scope: Scope, summary: Row, fixes: list[Row]) -> dict[str, Any]:
         "has_steps": bool(summary.get("steps")),
         "modules": modules,
         "module_of_fix": {fix["code"]: module_of.get(fix["module_id"]) for fix in fixes},
+        "memory": memory.data(scope, module_of),
         "overview": overview.data(scope, summary),
         "timelines": timeline.data(scope, summary, module_of),
         "idle": answer(scope.connection, "idle_by_phase", _MOST_IDLE_ROWS, where=scope.on_gpu),

@@ -31,6 +31,7 @@ _SCRIPTS = [
     "overview",
     "timeline",
     "flame",
+    "memory",
     "roofline",
     "details",
     "page",

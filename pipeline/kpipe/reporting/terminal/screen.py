@@ -76,6 +76,8 @@ def _show_heading(screen: Screen, run: Run, connection: Connection, gpus: Sequen
     models = ", ".join(dict.fromkeys(gpu["name"] for gpu in gpus if gpu["name"]))
     title = [str(run.path), "partial" if run.manifest["status"] == "partial" else ""]
     title.append(f"{len(gpus)} × {models}" if len(gpus) > 1 and models else models)
+    snapshots = sum(each["kind"] == "memory" for each in run.manifest["inputs"])
+    title.append(units.count(snapshots, "memory snapshot") if snapshots else "")
     title.append(step_words.how_found(stepping[0]) if stepping else "")
     screen.line(" · ".join(filter(None, title)), "bold")
     if stepping:

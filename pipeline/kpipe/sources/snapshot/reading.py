@@ -72,7 +72,9 @@ def _rows(device: _Device, origin_us: int) -> list[tuple[int, ...]]:
             change = _rounded(size) if action == "alloc" else -_rounded(size)
             rows.append((address, change, 1000 * max(0, time_us - origin_us), reserved, False, stack))
     earlier = [
-        (address, size, 0, first_reserved, True, stack) for address, size, stack in device.blocks if address not in seen
+        (address, _rounded(size), 0, first_reserved, True, stack)
+        for address, size, stack in device.blocks
+        if address not in seen
     ]
     return [*earlier, *rows]
 

@@ -65,7 +65,13 @@ def _plain(snapshot: Any) -> dict[str, Any]:
         for block in segment["blocks"]:
             frames = block.get("frames") or (block.get("history") or [{}])[0].get("frames")
             if block["state"] == "active_allocated":
-                own["blocks"].append([int(block.get("address", address)), int(block["size"]), stacks.number(frames)])
+                own["blocks"].append(
+                    [
+                        int(block.get("address", address)),
+                        int(block.get("requested_size") or block["size"]),
+                        stacks.number(frames),
+                    ]
+                )
             address += int(block["size"])
     for number, events in enumerate(traces):
         for event in events:
