@@ -54,9 +54,10 @@ def time_snapshots(folder: Path) -> None:
     for copies in 13, 27, 54, 108:
         events = [each | {"addr": each["addr"] + (copy << 48)} for copy in range(copies) for each in history]
         (path := folder / f"{copies}.pickle").write_bytes(pickle.dumps(snapshot | {"device_traces": [events]}))
+        count, events = len(events), []
         began = time.perf_counter()
         kpipe.analyze(path, output=folder / str(copies))
-        print(f"{len(events):,} events: {time.perf_counter() - began:.1f} s")
+        print(f"{count:,} events: {time.perf_counter() - began:.1f} s")
 
 
 if __name__ == "__main__":

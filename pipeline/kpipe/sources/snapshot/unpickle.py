@@ -4,6 +4,7 @@ A pickle can name any function to be called, and a few bytes of one can take any
 refuses every name, and runs as a process of its own with a limit on both. It imports only the standard library.
 """
 
+import gc
 import json
 import pickle
 import sys
@@ -82,6 +83,7 @@ def _plain(snapshot: Any) -> dict[str, Any]:
 
 def main(source: Path, target: Path) -> None:
     """Convert one file."""
+    gc.disable()  # it would search the millions of events again and again
     with suppress(ImportError, ValueError, OSError):  # only Linux enforces it
         import resource
 
