@@ -32,6 +32,7 @@ from support import (
 )
 
 pytestmark = [pytest.mark.slow, needs_pytorch, needs_sandbox]
+needs_trainers = needs(any(PYTORCH.parent.glob("../lib/*/site-packages/lightning")), "Lightning beside that PyTorch")
 pasted = runpy.run_path(ROOT / "benchmarks" / "pasting.py")["pasted"]
 SLEEPY = """\
 import time, torch
@@ -253,7 +254,7 @@ trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(10**5, 8)))
 """
 
 
-@needs(any(PYTORCH.parent.glob("../lib/*/site-packages/lightning")), "transformers and Lightning beside that PyTorch")
+@needs_trainers
 @pytest.mark.parametrize(
     ("source", "autocast", "fused"),
     [
@@ -269,6 +270,23 @@ def test_a_trainer_gets_its_lines_in_its_own_terms(only, source, autocast, fused
     assert found == {"mixed_precision": autocast, "fused_optimizer": fused}
     assert not rows(run, "FROM trials WHERE note IS NOT NULL")
     assert sorted(path.name for path in Path().iterdir()) == ["run", "train.py"]
+
+
+@needs_trainers
+def test_autocast_can_be_undone_in_the_middle_of_generating(only):
+    only("mixed_precision")
+    run = tune("""\
+import torch, transformers
+config = transformers.T5Config(vocab_size=99, d_model=32, d_ff=32, num_layers=1, num_heads=2, decoder_start_token_id=0)
+model = transformers.T5ForConditionalGeneration(config).eval()
+for number in range(10**6):
+    model.generate(torch.randint(2, 99, (4, 10 + number % 30)), num_beams=2, min_new_tokens=13, max_new_tokens=13)
+""")
+    assert row(run, "SELECT note, location, speedup > 0 AS timed FROM trials") == {
+        "note": None,
+        "location": "train.py:5",
+        "timed": True,
+    }
 
 
 def test_ctrl_c_keeps_what_is_known():

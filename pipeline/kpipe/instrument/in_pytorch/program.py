@@ -16,7 +16,7 @@ from . import actions, out_of_memory, profiling, watching
 from .boundaries import Boundaries, Boundary, can_act, has_gpu
 from .log import CannotRecord, Log
 from .memory import Memory
-from .plan import End, Name, Plan
+from .plan import End, Name, Plan, Tune
 from .profiling import Profiler
 from .windows import Windows
 
@@ -204,5 +204,6 @@ class Program:
             self.memory.note(is_final=True)
             self.stop_watching()
             self.save_trace()
-            if error := out_of_memory.fatal_error():
+            is_captured = not any(isinstance(action, Tune) for action in self.plan.actions)
+            if is_captured and (error := out_of_memory.fatal_error()):
                 self.log.write(out_of_memory=out_of_memory.explain(error, self.boundaries, self.memory))

@@ -9,9 +9,10 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -107,8 +108,11 @@ def _names(target: Any, frame: FrameType) -> Iterator[tuple[bool, str, str]]:
     for name, value in variables(frame).items():
         if (path := _path_to(target, value)) is not None:
             yield False, name, path
-        elif not inspect.ismodule(value) and hasattr(type(value), "__weakref__"):
-            for attribute, inner in list(getattr(value, "__dict__", {}).items()):
+        elif not issubclass(type(value), ModuleType):
+            attributes = {}
+            with suppress(Exception):  # a proxy may fail at any question
+                attributes = dict(vars(value))
+            for attribute, inner in attributes.items():
                 if (path := _path_to(target, inner)) is not None:
                     yield True, f"{name}.{attribute}", path
 

@@ -84,18 +84,13 @@ class Autocast(LiveChange):
             return []
         snippet = f'with torch.autocast("{device.type}", torch.bfloat16):'
         snippet += "  # and the loss, but not backward()" if subject.trains else ""
-        lines = [Line(model.called_at.first if model.called_at else None, "around", snippet) for model in models]
+        lines = [Line(place.first if place else None, "around", snippet) for each in models for place in each.called_at]
         if subject.framework:
             setting = "bf16=True" if subject.framework == "transformers" else 'precision="bf16-mixed"'
             lines = [subject.trainer_setting(setting)]
         settings = {"models": sorted({model.class_name for model in models})}
-        return [
-            Offer(
-                "Autocast to bf16",
-                lines,
-                settings | {"generates": not subject.trains and any(model.is_generating for model in models)},
-            )
-        ]
+        generates = not subject.trains and any(model.is_generating for model in models)
+        return [Offer("Autocast to bf16", lines, {**settings, "generates": generates})]
 
     def _under_autocast(self, function: Any) -> Any:
         """The results go back to fp32, as they would in a loss inside the block, unless they hold the loss already."""
@@ -112,6 +107,17 @@ class Autocast(LiveChange):
 
         return call
 
+    def _to_fp32(self, part: Any) -> None:
+        """A cache that was begun under autocast goes on without it."""
+        import torch
+
+        for each in part if isinstance(part, (list, tuple)) else ():
+            self._to_fp32(each)
+        if torch.is_tensor(part):
+            part.data = part.data.float() if part.dtype == torch.bfloat16 else part.data
+        elif type(part).__name__.endswith(("Cache", "Layer")):
+            self._to_fp32(list(vars(part).values()))
+
     def make(self) -> None:
         import torch
 
@@ -125,6 +131,7 @@ class Autocast(LiveChange):
 
         for model in self.subject.models:
             model.around = None
+            self._to_fp32(model.cache())
         if self.settings["generates"]:
             torch.autocast_decrement_nesting()
             torch.clear_autocast_cache()

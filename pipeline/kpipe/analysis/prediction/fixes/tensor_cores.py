@@ -68,7 +68,11 @@ class Tf32(LiveChange):
 
         subject = self.subject
         has_tf32 = subject.device.type == "cuda" and torch.cuda.get_device_capability(subject.device) >= (8, 0)
-        if not has_tf32 or torch.backends.cuda.matmul.allow_tf32 or not any(m.is_fp32 for m in subject.used_models):
+        if (
+            not has_tf32
+            or subject.allows_tf32(torch.backends.cuda.matmul)
+            or not any(m.is_fp32 for m in subject.used_models)
+        ):
             return []
         line = subject.first_line('torch.set_float32_matmul_precision("high")')
         in_trainer = subject.framework == "transformers"

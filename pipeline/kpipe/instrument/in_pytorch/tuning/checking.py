@@ -61,7 +61,7 @@ def _working_bits(subject: Subject, model: Model, dtypes: set[Any]) -> int:
     dtypes = (dtypes | {each.dtype for each in model.module.parameters()}) & _MANTISSA_BITS.keys()
     bits = min((_TRUSTED_BITS.get(each, _MANTISSA_BITS[each]) for each in dtypes), default=_TF32_BITS)
     convolves = model.has(torch.nn.modules.conv._ConvNd) or model.has(torch.nn.RNNBase)
-    allows_tf32 = torch.backends.cuda.matmul.allow_tf32 or (convolves and torch.backends.cudnn.allow_tf32)
+    allows_tf32 = any(map(subject.allows_tf32, [torch.backends.cuda.matmul, *[torch.backends.cudnn] * convolves]))
     return min(bits, _TF32_BITS) if subject.device.type == "cuda" and allows_tf32 and torch.float32 in dtypes else bits
 
 

@@ -36,11 +36,12 @@ class Model:
         self.around: Callable[[Function], Function] | None = None
         self.name: str = "model"  # in the user's code
         self.made_at: Place | None = None
-        self.called_at: Place | None = None  # it stays None if the steps do not use this model
+        self.called_at: dict[Place | None, None] = {}  # in the order of their first use
         self.is_generating = False
         self.product_dtypes: set[Any] = set()  # of its matrix products and convolutions
         self.input_shapes: set[tuple[Any, ...]] = set()
-        self.has_cache = False  # which grows from call to call
+        self.has_cache = False  # which grows from call to call, as of keys and values
+        self.cache: Callable[[], Any] = lambda: None  # gives that of the last call, while the program keeps it
 
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         """Call it with the changes that are made now."""
@@ -203,6 +204,14 @@ class Subject:
     def is_compiled(self) -> bool:
         """Whether torch.compile has compiled anything."""
         return compilations() > 0
+
+    @staticmethod
+    def allows_tf32(backend: Any) -> bool:
+        """Say whether cuBLAS's or cuDNN's settings do. The older switch refuses to answer once the newer one is on."""
+        try:
+            return bool(backend.allow_tf32)
+        except RuntimeError:
+            return True
 
     def trainer_setting(self, snippet: str) -> Line:
         """Return an argument for TrainingArguments, or for Lightning's Trainer."""

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
@@ -118,14 +119,16 @@ class _Tuner:
         first = next(tensors_in([keywords.get("input_ids"), arguments, keywords]), None)
         self._report.calls[-1] += 1
         self._report.work[-1] += 1 if first is None else first.numel()
+        for each in (*arguments, *keywords.values()):
+            if type(each).__name__.endswith("Cache"):
+                model.has_cache, model.cache = True, weakref.ref(each)
         if self._order.checks and (use := (model, torch.is_grad_enabled())) not in self._checked:
             self._checked.add(use)
             self._check(model, (arguments, keywords))
         if not self._order.surveys:
             return model.call(*arguments, **keywords)
-        model.called_at = model.called_at or whereabouts.here()
+        model.called_at[whereabouts.here()] = None
         model.is_generating |= "transformers.generation.utils" in whereabouts.callers()
-        model.has_cache |= keywords.get("past_key_values") is not None
         model.input_shapes.add(
             (torch.is_grad_enabled(), tuple(each.shape for each in tensors_in([arguments, keywords])))
         )
