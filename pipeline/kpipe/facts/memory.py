@@ -38,7 +38,7 @@ class MemoryLog:
     set_up_peak_bytes: int = 0  # the most that was allocated before a model was first called
     driver_bytes: int | None = None  # in use beyond what this PyTorch has reserved
     limit_bytes: int | None = None  # the most that it could reserve
-    retries: int = 0
+    retries: int | None = None
     has_expandable_segments: bool = False
     levels: list[tuple[int, int]] = field(
         default_factory=list

@@ -85,6 +85,7 @@ _SITE = [
     Field("group_size", _I32, "How many ranks take part in it."),
 ]
 SITE_COLUMNS = [field.name for field in _SITE]
+_OF_AN_ALLOCATION = "operator", "modules", "backward", "recomputed", "location", "model_location"
 _OPERATOR_CALL = Field("operator_call", _I64, "Shared by all that one call of an operator asked for.")
 
 
@@ -226,7 +227,7 @@ TABLES = {
             Field("reserved_bytes", _I64, "All that was reserved afterwards."),
             Field("kind", _TEXT, "As in the table `memory_peak`, if the input says so."),
             Field("in_optimizer", _FLAG, "Whether an optimiser's step asked for it."),
-            *(each for each in _SITE[:7] if each.name != "arguments"),
+            *(each for each in _SITE if each.name in _OF_AN_ALLOCATION),
         ],
     ),
     "searches": FactTable(

@@ -47,19 +47,20 @@ def _from_to(title: str, a: float, b: float, noise: float, form: _Format) -> str
 
 def headline(found: Comparison) -> list[str]:
     """Return the lines about the totals, and about what had been predicted."""
+    a_bytes, b_bytes = found.peak_memory_bytes
+    memory = []
+    if a_bytes and b_bytes:
+        before, after = units.scaled(a_bytes, "B"), units.scaled(b_bytes, "B")
+        memory.append(f"Peak of memory: {before} → {after}{relative(a_bytes, b_bytes)}")
+    if found.total is None:
+        return [f"A is {found.a} and B is {found.b}. Only their memory is compared, since one has no times.", *memory]
     total: Row = found.total
     counts = f"({found.steps[0]:,.0f} in A, {found.steps[1]:,.0f} in B)"
     scope = {"step": f"for each {found.step} {counts}", "item": f"for each item {counts}", "run": "over the whole run"}
     lines = [
         f"A is {found.a} and B is {found.b}, compared {scope[found.per]}{' of the main class' * bool(found.classes)}."
     ]
-    if total["a_ns"] or total["b_ns"]:
-        lines.append(_from_to("Time", total["a_ns"], total["b_ns"], total["noise_ns"], units.duration))
-    a_bytes, b_bytes = found.peak_memory_bytes
-    if a_bytes and b_bytes:
-        lines.append(
-            f"Peak of memory: {units.scaled(a_bytes, 'B')} → {units.scaled(b_bytes, 'B')}{relative(a_bytes, b_bytes)}"
-        )
+    lines += [_from_to("Time", total["a_ns"], total["b_ns"], total["noise_ns"], units.duration), *memory]
     if total["energy_noise_j"] is not None:
         lines.append(
             _from_to("Energy", total["a_energy_j"], total["b_energy_j"], total["energy_noise_j"], units.joules)
@@ -82,7 +83,8 @@ def headline(found: Comparison) -> list[str]:
 def _predicted(found: Comparison) -> list[str]:
     """Say what A predicted beside what B won. Of fixes that B does not show, speak only if it won something."""
     lines = []
-    for row in found.predicted if found.total["significant"] or any(row["made"] for row in found.predicted) else []:
+    has_changed = found.total and found.total["significant"]
+    for row in found.predicted if has_changed or any(row["made"] for row in found.predicted) else []:
         low, high, won = row["saved_low_ns"], row["saved_high_ns"], row["won_ns"]
         saving = f"{units.duration(row['saved_ns'])} ({units.duration(low)} to {units.duration(high)})"
         if row["made"]:

@@ -42,7 +42,7 @@ def headline(use: Row) -> list[str]:
         parts.append(f"{size(max(0, use['headroom_bytes']))} of headroom")
     if use["fits_batch_times"] and not (use["is_early"] and _lies_outside(use)):  # larger batches may be yet to come
         factor = f"{use['fits_batch_times']:g}" if use["fits_batch_times"] <= _FARTHEST else f"over {_FARTHEST}"
-        parts.append(f"{factor} times the batch fits")
+        parts.append(f"{factor} times the batch would fit (predicted)")
     return parts
 
 

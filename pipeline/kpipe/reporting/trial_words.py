@@ -9,6 +9,7 @@ from kpipe.core.database import Connection, Row
 from kpipe.store.run import Run
 
 _CHOICES = {"same_numbers": "With the same numbers", "lower_precision": "With lower precision"}
+_WIDE = 0.2  # half an interval, as a share of the mean
 _NEARLY_ALL, _SURE_ENOUGH = 0.9, 1.15
 _STATUS = {"kept": "kept", "no_gain": "no gain", "differs": "rejected", "failed": "failed", "timed_out": "timed out"}
 
@@ -29,11 +30,14 @@ def _errors(row: Row) -> str:
 
 
 def measured(row: Row) -> str:
-    """Format a step with half the width of its interval."""
-    if row["step_ns"] is None:
+    """Format a step with its interval. Where that is wide, the mean would claim too much and is left out."""
+    step_ns, low_ns, high_ns = row["step_ns"], row["step_low_ns"], row["step_high_ns"]
+    if not (step_ns and high_ns):
         return units.UNKNOWN
-    width = (row["step_high_ns"] - row["step_low_ns"]) / 2 / row["step_ns"] if row["step_high_ns"] else None
-    return units.duration(row["step_ns"]) + (f" ±{max(width, 0.01):.0%}" if width is not None and width < 1 else "")
+    width = (high_ns - low_ns) / 2 / step_ns
+    if width > _WIDE:
+        return f"{units.duration(low_ns)} to {units.duration(high_ns)}"
+    return f"{units.duration(step_ns)} ±{max(width, 0.01):.0%}"
 
 
 def trials(connection: Connection) -> list[Row]:
@@ -89,8 +93,9 @@ def headline(connection: Connection) -> str:
     """Return the sentence on the unchanged step."""
     (before,) = database.rows(connection, "FROM tuned WHERE choice = 'unchanged'")
     (others,) = database.rows(connection, "SELECT list(choice) AS names FROM tuned")
-    step = f"One step: {measured(before)} as it is, measured." if before["step_ns"] else "No step could be timed."
-    if before["step_ns"] and before["time_share"] < _NEARLY_ALL:
+    is_timed = before["step_high_ns"] is not None
+    step = f"One step: {measured(before)} as it is, measured." if is_timed else "Too few steps were timed."
+    if is_timed and before["time_share"] < _NEARLY_ALL:
         step += f" Steps of other kinds took {units.percent(1 - before['time_share'])} of the time, and were not timed."
     none = "No change that keeps the numbers was faster." if len(others["names"]) > 1 else "No change was faster."
-    return step if "same_numbers" in others["names"] or not before["step_ns"] else f"{step} {none}"
+    return step if "same_numbers" in others["names"] or not is_timed else f"{step} {none}"

@@ -102,6 +102,7 @@ def test_each_rank_has_its_own_snapshot_and_diff_gates_on_the_highest_peak():
     assert mapping("b", "SELECT rank, peak_bytes / 1024 ^ 2 FROM memory_use") == {0: 200, 1: 180}
     analyze("rank1.pickle", output="a")
     assert "189 MB → 210 MB (+11.1%)" in cli("diff", "a", "b", "--fail-over-memory", "12%").stdout
+    assert json.loads(cli("diff", "a", "b", "--format", "json", "--page", "diff.html").stdout)["total"] is None
     assert "rose by 11.1%" in cli("diff", "a", "b", "--fail-over-memory", "10%", status=3).stderr
 
 
@@ -128,6 +129,7 @@ def test_a_trace_explains_what_was_there_before_it_as_one_block():
         "aten::addmm": (0, 30),
     }
     assert value(run, "SELECT peak_reserved_bytes FROM summary") == 200 * MB
+    assert value(run, "SELECT retries FROM memory_use") is None
 
 
 def test_another_program_has_the_drivers_figure():

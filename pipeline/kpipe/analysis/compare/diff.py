@@ -143,21 +143,13 @@ def _peak_and_kernels(run: Run) -> tuple[int | None, bool]:
 
 
 def _of_memory_alone(names: Sequence[str], peaks: tuple[int | None, int | None], failures: list[str]) -> Comparison:
-    """A snapshot has no times."""
-    times = TotalRow(
-        **_row(causes.total([]), None, None),
-        a_kernel_ns=0,
-        b_kernel_ns=0,
-        kernel_noise_ns=0,
-        idle_ns=None,
-        other_ns=None,
-    )
+    """Compare only the peaks of two runs, of which one has no kernels, as a snapshot has none."""
     return Comparison(
         a=names[0],
         b=names[1],
         step=None,
         steps=(1, 1),
-        total=times,
+        total=None,
         kernels=[],
         phases=[],
         warnings=[],

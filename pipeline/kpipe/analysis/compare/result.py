@@ -93,7 +93,7 @@ class Comparison:
     b: str
     step: str | None  # the range that is a step, or "step" where none marks it
     steps: tuple[float, float]  # what each run's figures were divided by
-    total: TotalRow
+    total: TotalRow | None  # None if a run has only memory, and no times
     kernels: list[KernelRow]  # changes first, the largest first
     phases: list[PhaseRow]
     warnings: list[str]
@@ -109,6 +109,6 @@ class Comparison:
     @property
     def changed(self) -> bool:
         """Whether any time or energy differs by more than its noise."""
-        rows: list[ChangeRow] = [self.total, *self.kernels, *self.phases]
+        rows: list[ChangeRow] = [*filter(None, [self.total]), *self.kernels, *self.phases]
         in_main_class = any(row["significant"] or row["energy_significant"] for row in rows)
         return in_main_class or any(row["significant"] for row in self.classes)

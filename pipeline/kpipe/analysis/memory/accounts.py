@@ -31,7 +31,8 @@ class Use:
     limit_bytes: int | None
     fits_batch_times: float | None
     step_growth_bytes: float | None
-    retries: int
+    retries: int | None
+    headroom_bytes: int | None
 
 
 @dataclass
@@ -106,6 +107,7 @@ def _use(number: int, recording: Recording) -> Use:
         fitting.fitting_factor(recording),
         troubles.growth(recording),
         log.retries,
+        log.limit_bytes - recording.peak_bytes if log.limit_bytes and not log.out_of_memory else None,
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from kpipe.analysis.memory import troubles
 from kpipe.analysis.memory.blocks import Site
+from kpipe.analysis.memory.kinds import Kind
 from kpipe.analysis.memory.recording import Recording
 from kpipe.core import units
 from kpipe.core.arrays import Array
@@ -48,17 +49,17 @@ def fitting_factor(recording: Recording) -> float | None:
 
 
 def _held(recording: Recording, error: OutOfMemory) -> str | None:
-    """What no variable holds, autograd does."""
+    """Say what held the memory at the error. What is neither lasting nor in a variable counts as activations."""
     parts = [(words, error.lasting.get(kind, 0)) for kind, words in _LASTING.items()]
     parts += [(f"`{each.name}`", each.bytes) for each in error.holders[:_MOST_HOLDERS]]
     if error.allocated_bytes and error.lasting:
         known = sum(error.lasting.values()) + sum(each.bytes for each in error.holders)
         parts.append(("activations", error.allocated_bytes - known))
-    elif not error.lasting:
-        sizes = np.bincount(
-            recording.kinds, recording.blocks.size * (recording.blocks.end == recording.blocks.moments), 6
-        )
-        parts = [*zip(_LASTING.values(), sizes.tolist(), strict=False), ("other tensors", sizes[len(_LASTING) :].sum())]
+    elif not error.lasting:  # a snapshot has the blocks themselves
+        blocks = recording.blocks
+        sizes = np.bincount(recording.kinds, blocks.size * (blocks.end == blocks.moments), minlength=len(Kind))
+        parts = [(words, sizes[Kind[kind.upper()]]) for kind, words in _LASTING.items()]
+        parts.append(("other tensors", sizes.sum() - sum(size for _, size in parts)))
     total = sum(size for _, size in parts)
     notable = sorted((part for part in parts if part[1] > total / 100), key=lambda part: -part[1])
     return ", ".join(f"{words} {units.scaled(size, 'B')}" for words, size in notable) or None

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -87,27 +88,22 @@ def _report_growth(context: Context, recording: Recording) -> None:
 
 
 def _report_allocator(context: Context, recording: Recording) -> None:
-    blocks, log, reserved = recording.blocks, recording.log, recording.peak_reserved_bytes or 0
-    # Where the recording saw no segment made, the largest blocks are those that need one of their own.
-    grown = np.nan_to_num(np.diff(blocks.reserved_bytes, prepend=np.nan)).clip(min=0)[blocks.start]
-    made_at = place(
-        _weightiest(
-            recording,
-            grown
-            if grown.any()
-            else blocks.size * (blocks.start > 0) * (blocks.size == blocks.size.max(initial=0, where=blocks.start > 0)),
-        )
-    )
-    setting = None if log.has_expandable_segments else "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
-    unused = reserved - recording.peak_bytes
-    if unused > max(_UNUSED * reserved, _LEAST_UNUSED_BYTES):
-        context.report(
-            "memory_fragmented", reserved_bytes=reserved, unused_bytes=unused, place=made_at, setting=setting
-        )
-    if log.retries > bool(log.out_of_memory):
-        context.report(
-            "allocator_retries", retries=log.retries, reserved_bytes=reserved or None, place=made_at, setting=setting
-        )
+    """Name the line that asks for most segments, or the line of the largest block if no segment was made meanwhile."""
+    blocks, log, reserved = recording.blocks, recording.log, recording.peak_reserved_bytes
+    segment_bytes = np.nan_to_num(np.diff(blocks.reserved_bytes, prepend=np.nan)).clip(min=0)[blocks.start]
+    new_bytes = blocks.size * (blocks.start > 0)
+    largest = _weightiest(recording, new_bytes * (new_bytes == new_bytes.max(initial=0)))
+    words: dict[str, Any] = {
+        "reserved_bytes": reserved,
+        "segments_place": place(_weightiest(recording, segment_bytes)),
+        "largest_place": None if segment_bytes.any() else place(largest),
+        "setting": None if log.has_expandable_segments else "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+    }
+    if reserved and reserved - recording.peak_bytes > max(_UNUSED * reserved, _LEAST_UNUSED_BYTES):
+        context.report("memory_fragmented", unused_bytes=reserved - recording.peak_bytes, **words)
+    fatal_retries = 1 if log.out_of_memory else 0  # that error has a finding of its own
+    if (log.retries or 0) > fatal_retries:
+        context.report("allocator_retries", retries=log.retries, **words)
 
 
 def _report_huge(context: Context, recording: Recording) -> None:

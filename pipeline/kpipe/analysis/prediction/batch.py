@@ -32,6 +32,8 @@ def peaks(run: Run, factor: float) -> PeakPrediction:
         )
     fits = found["fits"]
     notes = (
-        [f"That {'fits' if factor <= fits else 'may not fit'}: up to {fits:g} times the batch does."] if fits else []
+        [f"That {'should fit' if factor <= fits else 'may not fit'}: up to {fits:g} times the batch is predicted to."]
+        if fits
+        else []
     )
     return PeakPrediction(found["before"], round(found["after"]), notes)

@@ -107,10 +107,11 @@ class Trace(Pass):
         if self.machine.rank and self.machine.rank.number > 0:
             return
         profiler = "nsys" if self.machine.nsys else "PyTorch's profiler, as nsys was not found"
-        again = " again" if self.settings.power_limits and not self.settings.is_real else ""
-        again += "" if self.settings.is_real or self.settings.in_place else f"{',' * bool(again)} in a sandbox,"
+        how = " again" if self.settings.power_limits and not self.settings.is_real else ""
+        if not self.settings.is_real and not self.settings.in_place:
+            how = " again, in a sandbox," if how else " in a sandbox,"
         sampling = ", and sampling power" if self._power.is_sampling else ""
-        progress.say(f"running the workload{again} under {profiler}{sampling}.")
+        progress.say(f"running the workload{how} under {profiler}{sampling}.")
 
     def _start(self, restart: Restart | None, hook_folder: Path) -> None:
         machine, folder = self.machine, restart.outbox if restart else self.machine.raw.absolute()

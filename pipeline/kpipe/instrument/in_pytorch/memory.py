@@ -83,7 +83,7 @@ class Memory:
             "peak_reserved_bytes": self._reserved,
             "driver_bytes": beyond,
             "limit_bytes": int(min(allowed, total - beyond)),
-            "retries": torch.cuda.memory_stats(device).get("num_alloc_retries", 0),
+            "retries": torch.cuda.memory_stats(device).get("num_alloc_retries"),
             "has_expandable_segments": "expandable_segments:True" in settings.replace(" ", ""),
         }
 

@@ -86,7 +86,7 @@ def _log(device: _Device, snapshot: _Snapshot, described: list[dict[str, Any]]) 
         if action in ("segment_free", "segment_unmap"):
             is_retrying = all(snapshot.frames[each][2] != "empty_cache" for each in snapshot.stacks[stack][:2])
         elif action == "alloc":
-            log.retries, is_retrying, log.out_of_memory = log.retries + is_retrying, False, None
+            log.retries, is_retrying, log.out_of_memory = (log.retries or 0) + is_retrying, False, None
         elif action == "oom":
             site = described[stack]
             log.out_of_memory = OutOfMemory(size, location=site["location"], model_location=site["model_location"])

@@ -28,14 +28,15 @@ def _shortened(file: str) -> str:
 
 def describe(stack: Sequence[Frame], has_stacks: bool) -> dict[str, Any]:
     """Return the columns of `memory_events` that a stack gives. Autograd's thread has no Python frames."""
-    names = [f"{file.replace(chr(92), '/')}:{function}" for file, _, function in stack]
-    in_python = [(file.replace("\\", "/"), line, name) for file, line, name in stack if file.endswith((".py", ">"))]
+    stack = [(file.replace("\\", "/"), line, function) for file, line, function in stack]
+    names = [f"{file}:{function}" for file, _, function in stack]
+    in_python = [frame for frame in stack if frame[0].endswith((".py", ">"))]
     editable = [frame for frame in in_python if not _PLUMBING.match(frame[0])]
     own = next((frame for frame in editable if not _INSTALLED.match(frame[0])), None)
     deeper = editable[0] if editable and editable[0] != own else None
     is_recomputed = any(map(_RECOMPUTES.search, names))
     calls_a_module = any(name.endswith("torch/nn/modules/module.py:_call_impl") for name in names)
-    in_optimiser = any(re.search(r"torch/optim/", name) for name in names) and not calls_a_module
+    in_optimiser = any("torch/optim/" in name for name in names) and not calls_a_module
     function = in_python[0][2] if in_python and in_python[0][0].endswith("torch/nn/functional.py") else None
     return {
         "kind": "parameters" if any(map(_MAKES_WEIGHTS.search, names)) and not calls_a_module else None,

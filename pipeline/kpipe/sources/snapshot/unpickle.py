@@ -24,6 +24,13 @@ class _PlainUnpickler(pickle.Unpickler):
         )
 
 
+def _text(value: object) -> str:
+    """Return the end of a text, and refuse anything else."""
+    if not isinstance(value, str):
+        raise TypeError(type(value))
+    return value[-_LONGEST_TEXT:]
+
+
 class _Stacks:
     """Numbers the distinct stacks, each a list of frames with the innermost first."""
 
@@ -34,7 +41,7 @@ class _Stacks:
 
     def _frame(self, frame: dict[str, Any]) -> int:
         if id(frame) not in self._by_id:
-            key = frame["filename"][-_LONGEST_TEXT:] + "", int(frame["line"]), frame["name"][:_LONGEST_TEXT] + ""
+            key = _text(frame["filename"]), int(frame["line"]), _text(frame["name"])
             self._by_id[id(frame)] = self.frames.setdefault(key, len(self.frames))
         return self._by_id[id(frame)]
 
@@ -77,7 +84,7 @@ def _plain(snapshot: Any) -> dict[str, Any]:
     for number, events in enumerate(traces):
         for event in events:
             numbers = (int(event.get(key) or 0) for key in ("addr", "size", "time_us"))
-            device(number)["events"].append([event["action"][:30] + "", *numbers, stacks.number(event.get("frames"))])
+            device(number)["events"].append([_text(event["action"]), *numbers, stacks.number(event.get("frames"))])
     return {"frames": list(stacks.frames), "stacks": list(stacks.stacks), "devices": list(devices.values())}
 
 
