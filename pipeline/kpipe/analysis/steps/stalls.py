@@ -16,17 +16,18 @@ _RARE = 0.2  # of the steps have a range that counts as rare
 
 def _rare_range(ranges: RangeInstances, calls_ns: Array, steps: Array, usual_ns: float) -> tuple[str, Array] | None:
     """Return the rare range that takes most time, of those that last half a step or more, with the steps it delays."""
-    found = []
+    found, is_chosen = [], np.zeros(len(calls_ns) + 1, bool)
+    is_chosen[steps] = True
     for path_id, instances in groups(ranges.path_id).items():
-        host_ns = ranges.end_ns[instances] - ranges.start_ns[instances]
-        is_long = host_ns > usual_ns / 2
-        middles = (ranges.start_ns[instances] + ranges.end_ns[instances])[is_long] // 2
+        if not 1 < len(instances) <= _RARE * len(steps):
+            continue
+        start_ns, end_ns = ranges.start_ns[instances], ranges.end_ns[instances]
+        host_ns = end_ns - start_ns
         # A wait belongs to the step that follows it. A range around many steps is no stall.
-        spanned = np.searchsorted(calls_ns, ranges.end_ns[instances]) - np.searchsorted(
-            calls_ns, ranges.start_ns[instances]
-        )
-        delayed = np.intersect1d(np.searchsorted(calls_ns, middles), steps)
-        if len(delayed) > 1 and len(instances) <= _RARE * len(steps) and spanned.max() <= 1:
+        spanned = np.searchsorted(calls_ns, end_ns) - np.searchsorted(calls_ns, start_ns)
+        following = np.unique(np.searchsorted(calls_ns, (start_ns + end_ns)[host_ns > usual_ns / 2] // 2))
+        delayed = following[is_chosen[following]]
+        if len(delayed) > 1 and spanned.max() <= 1:
             found.append((host_ns.sum(), ranges.paths[path_id].name, delayed))
     return max(found, key=lambda each: each[0])[1:] if found else None
 
