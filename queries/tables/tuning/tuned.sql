@@ -8,7 +8,7 @@ CREATE TABLE tuned (
     step_low_ns DOUBLE,       -- Likewise.
     step_high_ns DOUBLE,      -- Likewise.
     speedup DOUBLE,           -- The product of the speed-ups of the trials that have led to it.
-    speedup_low DOUBLE,       -- Low end of its 95% interval.
+    speedup_low DOUBLE,       -- Low end of its 95% interval, which is widened to hold the ratio of the two steps.
     speedup_high DOUBLE,      -- High end.
     time_share DOUBLE,        -- The share of the time that such steps took. The others, such as prefills, were not timed.
     step_energy_j DOUBLE,     -- As in `trials`.

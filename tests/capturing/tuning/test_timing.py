@@ -106,11 +106,27 @@ def test_a_kept_step_is_timed_without_the_slow_first_steps_and_to_the_programs_e
     assert search.done[0].speedup.value == pytest.approx(80 / 22, rel=0.1)
 
 
+def test_the_first_token_of_each_batch_is_no_usual_step():
+    """Each batch has a prefill, and then loads kernels for its size, which takes longer with cuDNN's attention."""
+    batches = [(4, 6), (16, 31), (48, 19), (8, 39), (32, 23)]
+    works = [work for size, tokens in batches for work in (900 * size, *[size] * tokens)]
+    loaded = set()
+
+    def step_ms(made, n):
+        is_first = (key := (program.starts, works[n], bool(made))) not in loaded
+        loaded.add(key)
+        return 400 if works[n] > 100 else (22 + 140 * is_first) if made else (80 + 2400 * is_first)
+
+    program = Program(step_ms, ["OtherAttention"], works.__getitem__, length=len(works))
+    search, sampler = searched(program, ["attention_backend"])
+    steps = [sampler.workload.step(sampler.blocks_of(setup)).value for setup in ((), search.same)]
+    assert steps == pytest.approx([80e6, 22e6], rel=0.03)
+
+
 def test_a_steps_power_leaves_out_the_prefills_beside_it():
     """A step of 100 ms at 700 W lies between steps of 200 ms at 200 W. The sensor is 16 ms late."""
-    block = timing.Block(
-        1, np.array([2e8, 1e8, 2e8]), np.array([4, 900, 4]), np.ones(3), np.array([2e8, 3e8, 5e8]), ["A"]
-    )
+    times_ns, work = np.array([2e8, 1e8, 2e8]), np.array([4, 900, 4])
+    block = timing.Block(1, times_ns, work, np.ones(3), times_ns.cumsum(), np.zeros(3, bool), ["A"])
     workload, times = timing.Workload(), np.arange(1e7, 5e8, 2e7)
     workload.note_work(block)
     power = {"A": np.array([times + 16e6, np.where((times > 2e8) & (times < 3e8), 700, 200)])}

@@ -125,14 +125,17 @@ class Record:
         checked = [trial for trial in way if trial.results]
         compiled = [trial for trial in checked if changes.compiles(trial.setup)]
         widths = (math.log(t.speedup.bounds(_CONFIDENCE)[1] / t.speedup.value) for t in way if t.speedup)
-        doubt = math.exp(math.hypot(*widths))
+        doubt, speedup = math.exp(math.hypot(*widths)), self._speedup(setup)
+        # The two steps that are reported were timed at different moments, and their ratio may say otherwise.
+        before_ns, after_ns = (self._step_ns(self._sampler.blocks_of(each)) for each in ((), setup))
+        ratio = before_ns / after_ns if before_ns and after_ns else speedup
         return rows.Tuned(
             choice=choice,
             codes=", ".join(each.code for each in setup) or None,
             changes=json.dumps({"sign": self._sampler.driver.sign, "changes": changes.described(setup)}),
-            speedup=self._speedup(setup),
-            speedup_low=self._speedup(setup) / doubt,
-            speedup_high=self._speedup(setup) * doubt,
+            speedup=speedup,
+            speedup_low=min(speedup / doubt, ratio),
+            speedup_high=max(speedup * doubt, ratio),
             time_share=self._sampler.workload.time_share(),
             warm_up_ns=self._sampler.warm_up_ns[frozenset(compiled[-1].setup)] if compiled else None,
             speedup_by_compiling=math.prod(t.speedup.value for t in way if t.speedup and changes.compiles(t.new)),

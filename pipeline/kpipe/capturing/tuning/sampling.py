@@ -41,6 +41,7 @@ class Sampler:
         self._sustained: defaultdict[frozenset[Change], list[Block]] = defaultdict(list)
         self._warm: set[tuple[int, frozenset[Change]]] = set()
         self._first_warmed_in: dict[frozenset[Change], int] = {}
+        self._last_work: dict[tuple[int, frozenset[Change]], float] = {}
         self._step_s: dict[frozenset[Change], float] = {}
         self._has_backlog: dict[frozenset[Change], bool] = {}
         self._start = self._steps_in_start = 0
@@ -71,7 +72,9 @@ class Sampler:
         times_ns, work, calls = np.array([slowest.times_ns, slowest.work, slowest.calls], float)
         peak = max((report.peak_memory_bytes or 0 for report in reports), default=0) or None
         gpus = sorted({report.gpu for report in reports if report.gpu})
-        block = Block(start, times_ns, work, calls, slowest.start_ns + np.cumsum(times_ns), gpus, peak)
+        is_new = np.diff(work, prepend=self._last_work.get((start, key), work[0])) != 0
+        self._last_work[start, key] = work[-1]
+        block = Block(start, times_ns, work, calls, slowest.start_ns + np.cumsum(times_ns), is_new, gpus, peak)
         self.workload.note_work(block)
         block.most_work = float(work.max())
         self._has_workers |= bool(slowest.loader_workers)

@@ -108,6 +108,8 @@ class Search:
             last = self._sampler.last
             if last.loader_wait_ns > _NOTABLE_WAIT * (last.end_ns - last.start_ns):
                 self._survey(trial.setup)
+            if not trial.base and self._sampler.should_sustain(()):
+                self._trials.persist(lambda: self._sampler.sustained(()))
 
     def run(self, on_trial: Callable[[Trial], None], on_outcome: Callable[[Trial], None]) -> None:
         """Make trials until none is left. It raises what ends the search before that."""

@@ -25,14 +25,15 @@ class Block:
     work: Array
     calls: Array
     ends_ns: Array  # on the wall clock
+    is_new: Array  # whether its work differs from that of the last step with these changes
     gpus: list[str] = field(default_factory=list)
     peak_memory_bytes: int | None = None
     most_work: float = 0  # of a step during that peak
 
     def part(self, steps: Array | slice) -> "Block":
         """Return some of the steps."""
-        times_ns, work, calls, ends_ns = (each[steps] for each in (self.times_ns, self.work, self.calls, self.ends_ns))
-        return replace(self, times_ns=times_ns, work=work, calls=calls, ends_ns=ends_ns)
+        arrays = {name: getattr(self, name)[steps] for name in ("times_ns", "work", "calls", "ends_ns", "is_new")}
+        return replace(self, **arrays)
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,13 @@ class Workload:
         self.cycle = 1  # if it is longer, blocks are whole cycles, and all their steps count
         self._noted: list[Block] = []
         self._work: list[int] = []
+        self._new_steps = 0
         self._calls: Counter[int] = Counter()
 
     def note_work(self, block: Block) -> None:
         """Add the work of any steps."""
         self._work += block.work.clip(min=1).tolist()
+        self._new_steps += int(block.is_new.sum())
         self._calls.update(block.calls.tolist())
 
     def note_times(self, block: Block) -> None:
@@ -93,11 +96,15 @@ class Workload:
         return np.asarray(np.abs(np.log(work.clip(min=1) / np.median(self._work))) <= math.log(_LIKE_WORK))
 
     def usual(self, block: Block) -> Block:
-        """Leave out the steps of another kind, such as those with an evaluation in them."""
+        """Leave out the steps of another kind, such as those with an evaluation in them.
+
+        Where a size mostly lasts, as a batch's does in decoding, its first step is one of those: it loads kernels.
+        """
         if self.cycle > 1:
             return replace(block, work=np.ones(len(block.work)))
         usual_calls = np.median(list(self._calls.elements()))
-        kept = block.part(self._is_like(block.work) & (np.abs(block.calls - usual_calls) <= usual_calls / 2))
+        is_usual = self._is_like(block.work) & (np.abs(block.calls - usual_calls) <= usual_calls / 2)
+        kept = block.part(is_usual & ~block.is_new if 2 * self._new_steps < len(self._work) else is_usual)
         kept.work = kept.work.clip(min=1)
         return kept
 
