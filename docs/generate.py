@@ -1,8 +1,10 @@
-"""Writes the reference pages and queries/parsed.json: `python docs/generate.py`. A test fails when they are stale."""
+"""Writes the reference pages, queries/parsed.json and the page's types. A test fails when they are stale."""
 
 import inspect
+import json
 import re
 from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, is_typeddict
 
 from typer.testing import CliRunner
 
@@ -15,9 +17,12 @@ from kpipe.diagnosis import versions
 from kpipe.diagnosis.results import Need
 from kpipe.engine import handover
 from kpipe.facts import schema
+from kpipe.reporting.html import payload
 from kpipe.reporting.terminal import reference
 from kpipe.store import catalogue, parsed
 
+_SCALARS = {int: "number", float: "number", str: "string", bool: "boolean", type(None): "null"}
+_CONTAINERS = {list: "Array<{}>", tuple: "[{}]", dict: "Record<{}>"}
 NOTICE = "<!-- Written by docs/generate.py. -->\n"
 TABLES = """# Tables
 
@@ -173,6 +178,26 @@ def _bare(signature: inspect.Signature) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
+def _as_typescript(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return " | ".join(map(json.dumps, parts))
+    inner = [_as_typescript(part) for part in parts]
+    if origin in _CONTAINERS:
+        return _CONTAINERS[origin].format(", ".join(inner))
+    return " | ".join(inner) if parts else _SCALARS.get(kind, kind.__name__)
+
+
+def _payload_types() -> list[str]:
+    """Return the types of the page's data in TypeScript."""
+    lines = ["// Written by docs/generate.py from payload.py."]
+    for name, kind in vars(payload).items():
+        if is_typeddict(kind):
+            fields = (f"  {field}: {_as_typescript(hint)};" for field, hint in kind.__annotations__.items())
+            lines += ["", f"/** {_first_line(kind)} */", f"export interface {name} {{", *fields, "}"]
+    return [*lines, ""]
+
+
 def pages() -> dict[str, str]:
     commands = [command.callback.__name__ for command in app.registered_commands]
     recipes = {name: text.partition("\n") for name, text in catalogue.recipes().items()}
@@ -192,7 +217,10 @@ def pages() -> dict[str, str]:
         each for folder in ("tables", "internal", "findings", "answers") for each in catalogue.sql_files(folder).items()
     ]
     written = {name: NOTICE + "\n".join(sections) for name, sections in parts.items()}
-    return written | {"../queries/parsed.json": parsed.as_json(queries)}
+    return written | {
+        "../queries/parsed.json": parsed.as_json(queries),
+        "../pipeline/kpipe/reporting/html/scripts/payload.d.ts": "\n".join(_payload_types()),
+    }
 
 
 if __name__ == "__main__":

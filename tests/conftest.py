@@ -24,7 +24,7 @@ def pytest_sessionstart():
 
 
 _SLOW = re.compile(
-    r"test_(hook|harmlessness|long_jobs|remote|launchers|page|page_in_firefox|project|bench|sampler)\.py|dask_cluster"
+    r"test_(hook|harmlessness|long_jobs|remote|launchers|page|page_figures|page_views|project|bench|sampler)\.py|dask_cluster"
 )
 
 

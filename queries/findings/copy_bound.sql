@@ -3,7 +3,7 @@
 --
 -- Runs in parts.
 SELECT gpu, framework, sum(2 * share_ns - duration_ns) AS at_stake_ns, at_stake_ns / busy_ns AS share,
-    ratio(sum(bytes), sum(duration_ns)) AS gb_per_s
+    steps AS steady_steps, ratio(sum(bytes), sum(duration_ns)) AS gb_per_s
 FROM _typical_events JOIN _typical_spans USING (gpu), _framework
 WHERE transfer IN ('host_to_device', 'device_to_host') AND pageable IS NOT true AND 2 * share_ns > duration_ns
-GROUP BY gpu, framework, busy_ns HAVING share >= 0.3
+GROUP BY gpu, framework, steps, busy_ns, whole_ns HAVING share >= 0.3 AND at_stake_ns >= 0.01 * whole_ns

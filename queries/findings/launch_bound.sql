@@ -15,6 +15,7 @@ starved AS (
         LEFT JOIN phases ON phases.phase_id = waits.phase_id
     WHERE gaps >= 20 AND lost_share >= 0.2
 )
-SELECT gpu, (FROM _framework) AS framework, sum(lost_ns) AS at_stake_ns, arg_max(coalesce(path, 'The work outside any range'), lost_ns) AS phase,
+SELECT gpu, (FROM _framework) AS framework, sum(lost_ns) AS at_stake_ns, steps AS steady_steps,
+    arg_max(coalesce(path, 'The work outside any range'), lost_ns) AS phase,
     arg_max(lost_share, lost_ns) AS share, arg_max(mean_ns, lost_ns) AS kernel_ns, nullif(count(*) - 1, 0) AS others
-FROM starved JOIN _typical_spans USING (gpu) GROUP BY gpu, busy_ns HAVING sum(lost_ns) >= 0.02 * busy_ns
+FROM starved JOIN _typical_spans USING (gpu) GROUP BY gpu, steps, whole_ns HAVING sum(lost_ns) >= 0.02 * whole_ns

@@ -2,6 +2,6 @@
 --
 -- Runs in parts.
 SELECT gpu, (FROM _framework) AS framework,
-    sum(duration_ns) AS at_stake_ns, count(*) AS copies, ratio(sum(bytes), sum(duration_ns)) AS gb_per_s
+    sum(duration_ns) AS at_stake_ns, steps AS steady_steps, ratio(sum(bytes), sum(duration_ns)) AS gb_per_s
 FROM _typical_events JOIN _typical_spans USING (gpu) WHERE pageable
-GROUP BY gpu, busy_ns HAVING sum(duration_ns) >= 0.01 * busy_ns
+GROUP BY gpu, steps, whole_ns HAVING sum(duration_ns) >= 0.01 * whole_ns

@@ -9,6 +9,6 @@ WITH narrow AS (
     GROUP BY gpu, kernel_id, sm_count, blocks
 )
 SELECT gpu, sum(lost_ns) AS at_stake_ns, arg_max(label, lost_ns) AS kernel, arg_max(blocks, lost_ns) AS blocks, sm_count,
-    nullif(count(DISTINCT label) - 1, 0) AS others
-FROM narrow JOIN _labels USING (kernel_id) JOIN (SELECT gpu, busy_ns FROM _typical_spans) USING (gpu)
-WHERE NOT is_collective AND library IS NULL GROUP BY gpu, sm_count, busy_ns HAVING sum(lost_ns) >= 0.02 * busy_ns
+    steps AS steady_steps, nullif(count(DISTINCT label) - 1, 0) AS others
+FROM narrow JOIN _labels USING (kernel_id) JOIN (SELECT gpu, steps, whole_ns FROM _typical_spans) USING (gpu)
+WHERE NOT is_collective AND library IS NULL GROUP BY gpu, sm_count, steps, whole_ns HAVING sum(lost_ns) >= 0.02 * whole_ns

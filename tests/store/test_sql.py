@@ -48,7 +48,7 @@ def test_mistakes(basic):
 
 
 def test_the_screen_has_results_on_stdout_and_findings_on_stderr(train):
-    result = cli("show", train.path)
+    result = cli("show", train.path, "--all")
     for part in "NVIDIA H200", "launches", "backward", "direct_copy<float>", "One step", "Next: kpipe sql":
         assert part in result.stdout
     assert "power cap" in result.stderr

@@ -15,6 +15,7 @@ def show(
     kernel: Annotated[
         str | None, Option(metavar="PATTERN", help="Print this kernel's registers, occupancy, stalls and bytes.")
     ] = None,
+    in_full: Annotated[bool, Option("--all", help="Print all tables of the screen, however long it gets.")] = False,
     form: shared.ResultFormat = shared.Format.table,
 ) -> None:
     """Print a run's summary screen, one table, or one kernel for its author.
@@ -26,13 +27,13 @@ def show(
     from kpipe.store import catalogue
 
     run = api.open(path)
-    if kernel and table:
-        raise KpipeError("give either a table or --kernel")
+    if sum(map(bool, [table, kernel, in_full])) > 1:
+        raise KpipeError("give either a table, --kernel or --all")
     if kernel and form == shared.Format.table:
         kernel_screen.show(run, kernel)
     elif kernel:
         results.show_query([run], kernel_screen.query(run, kernel), form)
     elif table is None and form == shared.Format.table:
-        screen.show(run)
+        screen.show(run, in_full)
     else:
         results.show_query([run], f"FROM {catalogue.table(table or 'summary').name}", form)

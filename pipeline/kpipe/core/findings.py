@@ -111,10 +111,13 @@ def _fill(template: str | list[str], values: Mapping[str, object]) -> str:
     return "".join(filled)
 
 
-def finding(name: str, /, *, gpu: int | None = None, at_stake_ns: float | None = None, **values: object) -> Finding:
+def finding(name: str, /, *, gpu: int | None = None, at_stake_ns: float | None = None, **values: Any) -> Finding:
     """Make the finding that the catalogue declares under `name`, with these values in its words."""
     declared = catalogue()[name]
     values["at_stake_ns"] = at_stake_ns
+    if "steady_steps" in values:
+        steps, cost_ns = values["steady_steps"], values.get("cost_ns", at_stake_ns) or 0
+        values["cost"] = f"{units.duration(cost_ns / (steps or 1))} {'a step' if steps else 'in the whole run'}"
     code = _fill(declared.code, values)
     if code not in codes():
         raise KeyError(f"the finding code {code!r} is not declared")

@@ -23,7 +23,7 @@ def digits(value: float) -> str:
     """Format a number with three significant digits, or with all of its whole part."""
     if abs(value) >= 99.95 or not value:
         return f"{value:,.0f}"
-    return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
+    return f"{value:.{2 - math.floor(math.log10(abs(value) / 0.9995))}f}"
 
 
 def duration(ns: float | None) -> str:
@@ -67,6 +67,30 @@ def relative(error: float) -> str:
 def joules(value: float | None) -> str:
     """Format an energy."""
     return scaled(value, "J")
+
+
+def between(low: float, high: float, form: Callable[[float], str] = duration) -> str:
+    """Format an interval. One that reaches down to nothing is given by its upper end."""
+    return f"{form(low)} to {form(high)}" if low > 0 else f"up to {form(high)}"
+
+
+def is_vague(value: float, low: float, high: float) -> bool:
+    """Say whether a figure's interval is wider than the figure itself. Then only the interval is worth printing."""
+    return high - low > abs(value)
+
+
+def estimate(value: float, low: float, high: float, form: Callable[[float], str] = duration) -> str:
+    """Format a figure with its interval in brackets, or the interval alone where the figure is vague."""
+    interval = between(low, high, form)
+    return interval if is_vague(value, low, high) else f"{form(value)} ({interval})"
+
+
+def plus_minus(value: float, low: float, high: float, form: Callable[[float], str] = duration) -> str:
+    """Do the same more briefly, with the wider side of the interval as a percentage."""
+    side = max(high - value, value - low)
+    if is_vague(value, value - side, value + side):
+        return between(low, high, form)
+    return f"{form(value)} ±{max(0.01, side / value):.0%}"
 
 
 def megahertz(hz: float | None) -> str:

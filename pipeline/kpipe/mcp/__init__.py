@@ -33,6 +33,14 @@ SELECT fixes.* EXCLUDE (kernel_id, module_id, phase_id), label AS kernel, module
 FROM fixes LEFT JOIN kernels USING (kernel_id) LEFT JOIN modules USING (module_id) LEFT JOIN phases USING (phase_id)
 ORDER BY position
 """
+_HOST_TIME = """
+SELECT rank, operator, function, location, model_location, cause, sum(step_ns) AS step_ns, sum(exposed_ns) AS exposed_ns
+FROM host_time WHERE exposed_ns > 0 GROUP BY ALL ORDER BY exposed_ns DESC LIMIT 10
+"""
+_MEMORY_OWNERS = """
+SELECT rank, kind, class_name, operator, location, model_location, sum(tensors) AS tensors, sum(bytes) AS bytes
+FROM memory_peak GROUP BY ALL ORDER BY bytes DESC LIMIT 10
+"""
 
 server = MCPServer("kpipe", instructions=_INSTRUCTIONS, version=VERSION, log_level="WARNING")
 
@@ -64,6 +72,7 @@ def fixes(run: str) -> Result:
     """Give what one steady step of a run costs, and the changes worth making, the best first.
 
     Each saving is for one step with no profiler, with an interval. Savings do not add up: see `together` or `whatif`.
+    `plan` has them in the order to make them. `host_time` says why the GPU waits, and `memory_owners` who has the peak.
     A run of `kpipe tune` also has `trials`, whose measurements outrank the predictions, and the lines to paste.
     """
     return {
@@ -72,8 +81,11 @@ def fixes(run: str) -> Result:
         "classes": _records(run, "FROM step_classes ORDER BY class_id"),
         "fixes": _records(run, _FIXES),
         "together": _records(run, "FROM fixes_together"),
-        "plan": _records(run, "FROM plan"),
+        "plan": _records(run, "SELECT * EXCLUDE (kernel_id, module_id, phase_id) FROM plan"),
+        "host_time": _records(run, _HOST_TIME),
+        "loaders": _records(run, "FROM loaders"),
         "memory": _records(run, "FROM memory_use"),
+        "memory_owners": _records(run, _MEMORY_OWNERS),
         "trials": _records(run, "FROM trials"),
         "tuned": _records(run, "SELECT * EXCLUDE (changes) FROM tuned"),
         "tuned_lines": _records(run, "FROM tuned_lines"),

@@ -18,6 +18,16 @@ CAUSES = {
     "idle_ns": "Idle",
     "other_ns": "Copies, overlap",
 }
+_CAUSE_WORDS = {
+    "launches_ns": "the number of launches {costs} {time}",
+    "slower_ns": "the same launches take {time} {more}",
+    "shapes_ns": "other shapes take {time} {more}",
+    "clocks_ns": "the clock {costs} {time}",
+    "added_ns": "new kernels take {time}",
+    "removed_ns": "kernels of {time} are gone",
+    "idle_ns": "the GPU idles {time} {more}",
+    "other_ns": "copies and overlap take {time} {more}",
+}
 
 _Format = Callable[[float], str]
 
@@ -36,6 +46,17 @@ def cause_cell(cause: str, row: Row) -> str:
     """Format a cause's part of a change, or give nothing if it is too small to mention."""
     ns = row.get(cause) or 0
     return signed(ns) if abs(ns) >= max(1, _OF_THE_CHANGE * abs(row["change_ns"]), _OF_THE_TIME * row["a_ns"]) else ""
+
+
+def main_cause(row: Row) -> str:
+    """Name the largest cause of a change, with its part."""
+    cause = max(CAUSES, key=lambda cause: abs(row.get(cause) or 0))
+    return cause_cell(cause, row) and f"{CAUSES[cause].lower()} {cause_cell(cause, row)}"
+
+
+def _cause_words(cause: str, ns: float) -> str:
+    costs, more = ("costs", "more") if ns > 0 else ("saves", "less")
+    return _CAUSE_WORDS[cause].format(time=units.duration(abs(ns)), costs=costs, more=more)
 
 
 def _from_to(title: str, a: float, b: float, noise: float, form: _Format) -> str:
@@ -69,11 +90,8 @@ def headline(found: Comparison) -> list[str]:
     if a_ns and b_ns and max(abs(total["a_ns"] / a_ns - 1), abs(total["b_ns"] / b_ns - 1)) > _OF_THE_CHANGE:
         plain = f"Without the profiler: {units.duration(a_ns)} → {units.duration(b_ns)}{relative(a_ns, b_ns)}"
         lines.append(f"{plain}, and {units.joules(a_j)} → {units.joules(b_j)}" if a_j and b_j else plain)
-    causes = [
-        f"{title.lower()} {cause_cell(cause, total)}" for cause, title in CAUSES.items() if cause_cell(cause, total)
-    ]
-    if causes:
-        lines.append(f"Causes: {'; '.join(causes)}")
+    if causes := [_cause_words(cause, total[cause]) for cause in CAUSES if cause_cell(cause, total)]:
+        lines.append(f"In B, {'; '.join(causes)}.")
     for row in found.classes:
         title = row["name"].capitalize() if row is found.classes[0] else f"  {row['name']}"
         lines.append(_from_to(title, row["a_ns"], row["b_ns"], row["noise_ns"], units.duration))
@@ -86,14 +104,15 @@ def _predicted(found: Comparison) -> list[str]:
     has_changed = found.total and found.total["significant"]
     for row in found.predicted if has_changed or any(row["made"] for row in found.predicted) else []:
         low, high, won = row["saved_low_ns"], row["saved_high_ns"], row["won_ns"]
-        saving = f"{units.duration(row['saved_ns'])} ({units.duration(low)} to {units.duration(high)})"
+        saving, titles = units.estimate(row["saved_ns"], low, high), " and ".join(f"“{each}”" for each in row["titles"])
+        outcome = f"B saves {units.duration(won)}" if won >= 0 else f"B loses {units.duration(-won)}"
         if row["made"]:
-            verdict = "as predicted" if low <= won <= high else "less than that" if won < low else "more than that"
-            lines.append(f"B has made {row['codes']}. A predicted a saving of {saving}.")
-            lines.append(f"B won {units.duration(won)}: {verdict}.")
+            verdict = "as" if low <= won <= high else "less than" if won < low else "more than"
+            lines.append(f"B no longer needs {titles}, for which A predicted a saving of {saving}.")
+            lines.append(f"{outcome}, which is {verdict} predicted.")
         elif won > 0 and not lines:
-            lines.append(f"B won {units.duration(won)}, though by none of A's fixes.")
-            lines.append(f"For the first of those, {row['codes']}, A predicted a saving of {saving}.")
+            lines.append(f"{outcome}, though by none of A's fixes.")
+            lines.append(f"For the first of those, {titles}, A predicted a saving of {saving}.")
     return lines
 
 

@@ -2,31 +2,40 @@
 
 from kpipe.core import database, units
 from kpipe.core.database import Connection, Row
+from kpipe.reporting.step_words import LIMITS
 
-LIMITS = {
-    "kernel": "the kernels are",
-    "transfer": "the copies are",
-    "launch": "launching is",
-    "host": "the host is",
-    "loader": "the loader is",
-}
+_WHAT_IS_KNOWN = """
+SELECT EXISTS (FROM step_events) AS is_simulated,
+    EXISTS (FROM summary WHERE steps > 0 AND plain_step_ns IS NULL) AS is_as_traced
+"""
 
 
-def interval(low_ns: float, high_ns: float) -> str:
-    """Format an interval of times."""
-    return f"{units.duration(low_ns)} to {units.duration(high_ns)}"
-
-
-def joules_between(low_j: float, high_j: float) -> str:
-    """Format an interval of energies."""
-    return f"{units.joules(low_j)} to {units.joules(high_j)}"
-
-
-def _outcome(fix: Row) -> str:
-    saved = f"{units.duration(fix['saved_ns'])} ({interval(fix['saved_low_ns'], fix['saved_high_ns'])})"
+def _saving(fix: Row) -> str:
+    before_ns, low_ns, high_ns = fix["saved_ns"] + fix["after_ns"], fix["saved_low_ns"], fix["saved_high_ns"]
+    saved = units.estimate(fix["saved_ns"], low_ns, high_ns)
     if (fix["saved_low_j"] or 0) > 0:  # a saving that may be none is no figure to act on
-        saved += f" and {units.joules(fix['saved_j'])} ({joules_between(fix['saved_low_j'], fix['saved_high_j'])})"
-    return f"saves {saved}, and leaves {units.duration(fix['after_ns'])}. Then {LIMITS[fix['next_limit']]} the limit."
+        saved += f" and {units.estimate(fix['saved_j'], fix['saved_low_j'], fix['saved_high_j'], units.joules)}"
+    left = fix["after_ns"], before_ns - high_ns, before_ns - low_ns
+    is_vague = units.is_vague(*left) or units.is_vague(fix["saved_ns"], low_ns, high_ns)
+    return f"saves {saved}, and leaves {units.between(*left[1:]) if is_vague else units.duration(left[0])}."
+
+
+def is_vague(change: Row) -> bool:
+    """Say whether the step after a change of the plan is too uncertain to be given as one figure."""
+    return units.is_vague(change["after_ns"], change["after_low_ns"], change["after_high_ns"])
+
+
+def _after(change: Row) -> str:
+    """Say what the step takes after a change of the plan. Its joules are left out where either is vague."""
+    then = units.estimate(change["after_ns"], change["after_low_ns"], change["after_high_ns"])
+    joules = change["after_j"], change["after_low_j"], change["after_high_j"]
+    is_sure = all(joules) and not units.is_vague(*joules) and not is_vague(change)
+    return f"{then} and {units.joules(change['after_j'])}" if is_sure else then
+
+
+def next_limit(fix: Row) -> str:
+    """Return the sentence on what limits the step after a fix."""
+    return f"Then {LIMITS[fix['next_limit']]} the limit."
 
 
 def _tried(fix: Row) -> str:
@@ -47,22 +56,47 @@ def _placed(connection: Connection, table: str) -> list[Row]:
 
 def fixes(connection: Connection) -> list[Row]:
     """Return the rows of `fixes`, each with the `place` at which to make it and a sentence on its `outcome`."""
-    return [{**fix, "outcome": f"It {_outcome(fix)}{_tried(fix)}"} for fix in _placed(connection, "fixes")]
+    return [{**fix, "outcome": f"It {_saving(fix)}{_tried(fix)}"} for fix in _placed(connection, "fixes")]
 
 
-def plan(connection: Connection) -> list[Row]:
-    """Return the rows of `plan` likewise. A run of a release that made no plan has its best fix instead."""
-    alone, rows = fixes(connection), list[Row]()
-    for row in _placed(connection, "plan"):
-        then = f"{units.duration(row['after_ns'])} ({interval(row['after_low_ns'], row['after_high_ns'])})"
-        then += f" and {units.joules(row['after_j'])}" if row["after_j"] else ""
-        rows.append({**row, "outcome": f"With it the step takes {then}. Then {LIMITS[row['next_limit']]} the limit."})
-    if alone and (not rows or (rows[0]["code"], rows[0]["title"]) == (alone[0]["code"], alone[0]["title"])):
-        rows[:1] = alone[:1]
-    return rows
+def _is_same(one: Row, other: Row) -> bool:
+    return (one["code"], one["title"]) == (other["code"], other["title"])
 
 
-def together(connection: Connection) -> list[str]:
-    """Return the sentence on what the best fixes save together, if there are several."""
-    rows = database.rows(connection, "FROM fixes_together")
-    return [f"Making {'both' if each['fixes'] == 2 else 'the first three'} {_outcome(each)}" for each in rows]
+def _as_planned(fix: Row) -> Row:
+    before_ns = fix["saved_ns"] + fix["after_ns"]
+    return {**fix, "after_low_ns": before_ns - fix["saved_high_ns"], "after_high_ns": before_ns - fix["saved_low_ns"]}
+
+
+def plan(connection: Connection) -> tuple[list[Row], list[Row]]:
+    """Return the rows of `plan` likewise, and the fixes that it leaves out. With no plan, the best fix is one."""
+    alone = fixes(connection)
+    rows: list[Row] = [
+        {**row, "outcome": f"With it the step takes {_after(row)}."} for row in _placed(connection, "plan")
+    ]
+    if alone and (not rows or _is_same(rows[0], alone[0])):
+        rows[:1] = [_as_planned(alone[0])]
+    return rows, [_as_planned(fix) for fix in alone if not any(_is_same(fix, row) for row in rows)]
+
+
+def where_it_ends(changes: list[Row], has_other_classes: bool) -> str:
+    """Return the sentence that heads a plan."""
+    before_ns, last = changes[0]["saved_ns"] + changes[0]["after_ns"], changes[-1]
+    after = f"{units.duration(last['after_ns'])} ({before_ns / last['after_ns']:.1f}×)"
+    if is_vague(last):
+        after = f"between {units.duration(max(0, last['after_low_ns']))} and {units.duration(last['after_high_ns'])}"
+    step = "a step with its share of the other classes" if has_other_classes else "a step"
+    return f"The plan, as predicted for {step}: {units.duration(before_ns)} → {after}"
+
+
+def why_none(connection: Connection) -> str:
+    """Say why a run with steps has no fixes."""
+    (found,) = database.rows(connection, _WHAT_IS_KNOWN)
+    if not found["is_simulated"]:
+        return "No changes are proposed, since this trace's step cannot be simulated."
+    if found["is_as_traced"]:
+        return (
+            "No changes are proposed, since this profiler's own cost is unknown. Record with `kpipe capture`, "
+            "or have `kpipe whatif` price a change as traced."
+        )
+    return "None of the changes that kpipe can predict is likely to save enough to be worth making."

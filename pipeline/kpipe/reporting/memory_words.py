@@ -1,5 +1,7 @@
 """Puts a GPU's memory into words, for the screen and the page alike."""
 
+from collections.abc import Sequence
+
 from kpipe.core import database, units
 from kpipe.core.database import Connection, Row
 
@@ -60,8 +62,14 @@ def notes(connection: Connection, use: Row) -> list[str]:
     return found
 
 
-def by_the_driver(connection: Connection) -> list[str]:
-    """Return the driver's figure, for a program whose allocator is unknown."""
+def without_owners(connection: Connection, gpus: Sequence[Row]) -> list[str]:
+    """Return the peak where no allocations were recorded: PyTorch's own count, or else the driver's."""
+    if gpu := max(
+        (gpu for gpu in gpus if gpu["peak_memory_bytes"]), key=lambda gpu: gpu["peak_memory_bytes"], default=None
+    ):
+        return [
+            f"Memory: {size(gpu['peak_memory_bytes'])} of tensors at the peak{' so far' * (not gpu['peak_is_final'])}"
+        ]
     (found,) = database.rows(connection, "SELECT max(reserved_bytes) AS most FROM memory WHERE rank IS NULL")
     return (
         [f"Memory: up to {size(found['most'])} in use, by the driver's count for all processes"]

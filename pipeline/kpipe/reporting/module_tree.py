@@ -38,14 +38,18 @@ def in_tree_order(folded: Mapping[Chain, Row], most: int) -> list[Chain]:
     return sorted(weightiest[:most], key=lambda chain: [place[chain[: depth + 1]] for depth in range(len(chain))])
 
 
-def module_tree(connection: Connection, most: int) -> list[Row]:
-    """Return the weightiest classes of module with parents before children, each with its `level` and `text`."""
-    folded = {chain: fold(modules) for chain, modules in by_class(answer(connection, "leading_modules")).items()}
+def leading(connection: Connection) -> dict[Chain, Row]:
+    """Return the groups of the rank that has the most time in modules."""
+    return {chain: fold(modules) for chain, modules in by_class(answer(connection, "leading_modules")).items()}
+
+
+def as_rows(folded: Mapping[Chain, Row], most: int) -> list[Row]:
+    """Return the weightiest groups with parents before children, each with its `level` and `text`."""
     shown = [chain for chain in in_tree_order(folded, most) if (folded[chain]["time_share"] or 0) > _WORTH_SHOWING]
     has_backward = any(folded[chain]["backward_ns"] for chain in shown)
     rows: list[Row] = []
     for chain in shown:
         row = folded[chain]
         text = chain[-1] if row["count"] == 1 else f"{chain[-1]} ×{row['count']}"
-        rows.append(row | {"level": len(chain) - 1, "text": text} | ({} if has_backward else {"backward_ns": None}))
+        rows.append({**row, "level": len(chain) - 1, "text": text} | ({} if has_backward else {"backward_ns": None}))
     return rows

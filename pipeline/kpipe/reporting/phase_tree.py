@@ -1,16 +1,19 @@
 """Arranges a run's weightiest phases as the tree that the screen and the page show."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from kpipe.core.database import Connection, Row
 from kpipe.store.query import answer
 
 
-def phase_tree(connection: Connection, most: int, where: str = "is_first_rank") -> tuple[list[Row], int]:
-    """Return the phases with parents before children, each with its `level` and `text`, and how
-    many there are in all.
-    """
-    rows = answer(connection, "weighty_phases", most, where)
+def weighty_phases(connection: Connection, most: int, where: str = "is_first_rank") -> list[Row]:
+    """Return the weightiest phases, each with the `phase_count` of its rank."""
+    return answer(connection, "weighty_phases", most, where)
+
+
+def phase_tree(rows: Sequence[Row]) -> list[Row]:
+    """Return those with parents before children, each with its `level` and `text`."""
     shown = {row["phase_id"] for row in rows}
     children: dict[int | None, list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row["gpu"] or 0, row["start_ns"]), reverse=True):
@@ -22,4 +25,4 @@ def phase_tree(connection: Connection, most: int, where: str = "is_first_rank") 
         text = row["path"].rpartition("/")[2] if level else row["path"]
         ordered.append({**row, "level": level, "text": text.replace("%2F", "/").replace("%25", "%")})
         waiting += [(child, level + 1) for child in children[row["phase_id"]]]
-    return ordered, rows[0]["phase_count"] if rows else 0
+    return ordered

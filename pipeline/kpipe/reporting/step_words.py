@@ -15,6 +15,14 @@ _SOURCES = {
     "profiler_step": "as PyTorch's profiler marks them",
     "kernel": "each with one launch of {name}",
 }
+LIMITS = {
+    "kernel": "the kernels are",
+    "transfer": "the copies are",
+    "communication": "communication is",
+    "launch": "launching is",
+    "host": "the host is",
+    "loader": "the loader is",
+}
 _SET_ASIDE = {
     "warm_up": "warm-up {steps}",
     "compile": "{steps} that compiled",
@@ -33,25 +41,48 @@ def how_found(gpu: Row) -> str:
     return f"{units.count(gpu['steps'], 'steady step')}, {source}"
 
 
-def headline(gpu: Row) -> list[str]:
-    """Return the parts of the line that says what one step costs."""
+def headline(gpu: Row) -> str:
+    """Say what one step costs."""
     is_plain = gpu["plain_step_ns"] is not None
     ns, joules = (gpu[f"plain_{name}" if is_plain else name] for name in ("step_ns", "step_energy_j"))
     cost = units.duration(ns) + (f" and {units.joules(joules)}" if joules else "")
-    if is_plain:
-        how = "measured" if gpu["plain_step_method"] == "measured" else "estimated"
-        cost += f" without the profiler ({how}; traced: {gpu['step_ns'] / max(ns, 1) - 1:+.0%})"
     title = f"One {shortened(gpu['step_class'], 40)} step" if gpu.get("has_other_classes") else "One step"
-    parts = [f"{title}: {cost}" if is_plain else f"{title}: {cost} as traced"]
-    parts.append(f"GPU busy {units.percent(min(1, gpu['step_busy_ns'] / max(ns, 1)))}")
+    if not is_plain:
+        return f"{title}: {cost} as traced"
+    how = "measured" if gpu["plain_step_method"] == "measured" else "estimated"
+    return f"{title}: {cost} without the profiler ({how}; traced: {gpu['step_ns'] / max(ns, 1) - 1:+.0%})"
+
+
+def busy_share(gpu: Row) -> float:
+    """Return the share of the step in which the GPU works, or that of the whole run if it has no steps."""
+    if not gpu["steps"]:
+        return float((gpu["busy_ns"] or 0) / max(gpu["span_ns"] or 0, 1))
+    return min(1.0, float(gpu["step_busy_ns"] / max(gpu["plain_step_ns"] or gpu["step_ns"], 1)))
+
+
+def limit(connection: Connection, gpu: Row) -> str:
+    """Return the key in LIMITS of what takes most of a GPU's step."""
+    return str(answer(connection, "step_limits", 1, where=f"gpu = {gpu['gpu']}")[0]["limited_by"])
+
+
+def use(gpu: Row, limited_by: str) -> list[str]:
+    """Return the parts of the line that says what limits the step, and how well it uses the GPU."""
+    parts = [f"{LIMITS[limited_by].capitalize()} the limit", f"GPU busy {units.percent(busy_share(gpu))}"]
     if gpu["mfu"]:
         parts.append(f"MFU {units.percent(gpu['mfu'])}")
     if gpu["bandwidth_share"]:
         parts.append(f"{units.percent(gpu['bandwidth_share'])} of memory bandwidth")
-    if gpu["peak_memory_bytes"]:
-        when = "at the peak" if gpu["peak_is_final"] else "at the peak so far"
-        parts.append(f"{units.scaled(gpu['peak_memory_bytes'], 'B')} of tensors {when}")
     return parts
+
+
+def job(connection: Connection) -> list[str]:
+    """Return the parts of the line that counts the ranks and names a straggler. One rank has no such line."""
+    query = "SELECT count(DISTINCT rank) AS ranks, min(rank) FILTER (is_straggler) AS straggler FROM ranks"
+    (found,) = database.rows(connection, query)
+    if found["ranks"] < 2:
+        return []
+    straggler = [] if found["straggler"] is None else [f"the others wait for rank {found['straggler']}, a straggler"]
+    return [units.count(found["ranks"], "rank"), *straggler]
 
 
 def floor(gpu: Row) -> list[str]:
@@ -97,24 +128,13 @@ def spread(gpu: Row) -> list[str]:
     """Return the parts of the line about the traced steps. The mean has its 90% interval."""
     mean, median, high = (units.duration(gpu[name]) for name in ("step_ns", "step_median_ns", "step_p95_ns"))
     if gpu["step_high_ns"]:
-        mean += f" ({units.duration(gpu['step_low_ns'])} to {units.duration(gpu['step_high_ns'])})"
+        mean = units.estimate(gpu["step_ns"], gpu["step_low_ns"], gpu["step_high_ns"])
     parts = [
         f"As traced: mean {mean}, median {median}, 95th percentile {high}" if gpu["steps"] > 1 else f"As traced: {mean}"
     ]
     if (gpu["step_micro_batches"] or 1) > 1:
         parts.append(f"{gpu['step_micro_batches']:.3g} micro-batches")
     return [*parts, units.count(round(gpu["step_launches"]), "launch")] if gpu["step_launches"] else parts
-
-
-def classes(connection: Connection, gpu: Row) -> list[str]:
-    """Return the parts of the line about the classes of steps, which has none if there is only one."""
-    rows = answer(connection, "listed_classes", where=f"gpu = {gpu['gpu']}")
-    parts = [
-        f"{shortened(row['name'], 40)}: {units.count(row['steps'], 'step')} of {units.duration(row['step_ns'])}, "
-        f"{units.percent(row['time_share'])} of the time"
-        for row in rows
-    ]
-    return parts if len(parts) > 1 else []
 
 
 def set_aside(kinds: Sequence[Row], outside: Row | None = None) -> list[str]:
@@ -135,8 +155,7 @@ def with_interval(row: Row) -> str:
     """Format a row's energy with the wider side of its 90% interval."""
     if not row["energy_j"] or row["energy_high_j"] is None:
         return units.joules(row["energy_j"])
-    margin = max(row["energy_high_j"] / row["energy_j"] - 1, 1 - row["energy_low_j"] / row["energy_j"])
-    return f"{units.joules(row['energy_j'])} ±{max(0.01, margin):.0%}"
+    return units.plus_minus(row["energy_j"], row["energy_low_j"], row["energy_high_j"], units.joules)
 
 
 def whole_time(gpu: Row) -> list[str]:

@@ -34,10 +34,8 @@ def measured(row: Row) -> str:
     step_ns, low_ns, high_ns = row["step_ns"], row["step_low_ns"], row["step_high_ns"]
     if not (step_ns and high_ns):
         return units.UNKNOWN
-    width = (high_ns - low_ns) / 2 / step_ns
-    if width > _WIDE:
-        return f"{units.duration(low_ns)} to {units.duration(high_ns)}"
-    return f"{units.duration(step_ns)} ±{max(width, 0.01):.0%}"
+    is_wide = high_ns - low_ns > 2 * _WIDE * step_ns
+    return units.between(low_ns, high_ns) if is_wide else units.plus_minus(step_ns, low_ns, high_ns)
 
 
 def trials(connection: Connection) -> list[Row]:
@@ -57,22 +55,27 @@ def _details(row: Row, before: Row) -> list[str]:
     if row["peak_memory_bytes"] and before["peak_memory_bytes"]:
         peaks = (units.scaled(each["peak_memory_bytes"], "B") for each in (before, row))
         details.append(f"{' → '.join(peaks)} at the peak")
-    if errors := _errors(row):
-        details.append(f"off by: {errors}")
+    if row["output_error"] or row["gradient_error"]:
+        details.append(f"off by: {_errors(row)}")
     if row["payback_steps"]:
         steps = units.count(int(row["payback_steps"]), "step")
         details.append(f"compiling takes {units.duration(row['warm_up_ns'])}, and pays after {steps}")
     return details
 
 
+def workload(run: Run) -> str:
+    """Return the command that a run recorded, or a word that stands for it."""
+    return shlex.join(credentials.masked_command(run.manifest["command"] or ["COMMAND"]))
+
+
 def choices(run: Run, connection: Connection) -> list[Choice]:
     """Return the choices that win something, first that with the same numbers."""
     rows = {row["choice"]: row for row in database.rows(connection, "FROM tuned")}
-    workload, found = shlex.join(credentials.masked_command(run.manifest["command"] or ["COMMAND"])), []
+    found = []
     for name in (name for name in _CHOICES if name in rows):
         row, before = rows[name], rows["unchanged"]
         gain = f", {row['speedup']:.2f} times as fast"
-        if row["speedup_high"] > _SURE_ENOUGH * row["speedup"]:
+        if max(row["speedup_high"] / row["speedup"], row["speedup"] / row["speedup_low"]) > _SURE_ENOUGH:
             gain = f", {max(1, row['speedup_low']):.1f} to {row['speedup_high']:.1f} times as fast"
         lines = [
             {**line, "where": f"{line['placement']} {'at ' * line['placement'].startswith('in ')}{line['location']}"}
@@ -84,7 +87,7 @@ def choices(run: Run, connection: Connection) -> list[Choice]:
             for line in database.rows(connection, "FROM tuned_lines WHERE choice = ?", name)
         ]
         flag = " --lower-precision" * (name == "lower_precision")
-        command = f"kpipe run {shlex.quote(str(run.path))}{flag} -- {workload}"
+        command = f"kpipe run {shlex.quote(str(run.path))}{flag} -- {workload(run)}"
         found.append(Choice(f"{_CHOICES[name]}: {measured(row)}{gain}", _details(row, before), lines, command))
     return found
 

@@ -8,6 +8,8 @@ CREATE TABLE plan (
     remedy VARCHAR,       -- Likewise.
     location VARCHAR,     -- Likewise.
     model_location VARCHAR, -- Likewise.
+    kernel_id BIGINT,     -- Likewise.
+    module_id BIGINT,     -- Likewise.
     phase_id BIGINT,      -- Likewise.
     after_ns DOUBLE,      -- The step's time after this change and all before it.
     after_low_ns DOUBLE,  -- Low end of its interval.

@@ -44,7 +44,7 @@ def test_a_lender_adds_no_launches(joined, analysed):
 
 
 def test_the_screen_names_the_module(joined):
-    screen = cli("show", joined.path, env={"COLUMNS": "120"}).stdout
+    screen = cli("show", joined.path, "--all", env={"COLUMNS": "120"}).stdout
     assert [line for line in screen.splitlines() if "NewGELUActivation ×4" in line and "44%" in line]
     assert "mul in NewGELUActivation" in screen
 
@@ -72,13 +72,13 @@ def _lending(warm_up_ms, step_ms):
 def test_a_warm_up_with_no_names_is_no_finding():
     run = _lending(warm_up_ms=1000, step_ms=0.1)
     assert not {"names_partial", "names_scarce"} & findings(run).keys()
-    assert "Forward" in cli("show", run.path).stdout
+    assert "Forward" in cli("show", run.path, "--all").stdout
 
 
 def test_modules_are_not_shown_when_most_of_a_step_has_no_names():
     run = _lending(warm_up_ms=1, step_ms=30)
     assert "only 25% of the kernel time" in findings(run)["names_scarce"]
-    assert "Forward" not in cli("show", run.path).stdout
+    assert "Forward" not in cli("show", run.path, "--all").stdout
 
 
 def test_nvtx_ranges_fill_operators(analysed):

@@ -29,7 +29,7 @@ def test_the_phase_in_which_a_straggler_falls_behind():
     """Rank 1's forward pass takes 3 ms longer. Rank 2 waits that long at 400 W."""
     run = analyze(job(3, with_phases=True), power_log(constant(400), gpu=2))
     said = findings(run)["straggler"]
-    assert "3.00 ms in a steady step" in said
+    assert "3.00 ms a step" in said
     assert "1.20 J a step" in said
     assert "in step/forward, which takes 3.00 ms longer" in said
 

@@ -23,6 +23,7 @@ def predicted(in_a: database.Connection, in_b: database.Connection) -> list[Pred
     if not after or not after.main.timelines or after.main.is_as_traced:
         return []
     made = [fix["code"] for fix in fixes if _is_made(fix, after)]
+    titles = [fix["title"] for fix in fixes if fix["code"] in made]
     won_ns = fixes[0]["saved_ns"] + fixes[0]["after_ns"] - after.before_ns
     if len(made) > 1:
         before, made = Mix(in_a), list(dict.fromkeys(made))
@@ -33,6 +34,7 @@ def predicted(in_a: database.Connection, in_b: database.Connection) -> list[Pred
     return [
         PredictedRow(
             codes=fix["code"],
+            titles=titles or [fix["title"]],
             made=bool(made),
             saved_ns=fix["saved_ns"],
             saved_low_ns=fix["saved_low_ns"],

@@ -77,6 +77,7 @@ class PredictedRow(TypedDict):
     """What run A predicted for one or several of its `fixes`, beside what B won, for a step with no profiler."""
 
     codes: str
+    titles: list[str]
     made: bool  # whether B has made them. If it has made none, each of A's fixes has a row
     saved_ns: float
     saved_low_ns: float

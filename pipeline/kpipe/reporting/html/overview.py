@@ -1,13 +1,19 @@
 """The data of the page's overview: all steps and the power, in as many buckets of time as a screen can resolve."""
 
+from collections.abc import Sequence
+
 from kpipe.core.database import Row
-from kpipe.reporting.html.scope import Scope
+from kpipe.reporting.html.payload import Overview, StepBar, Timeline
+from kpipe.reporting.html.scope import MAIN_CLASS, Scope, typed
 
 _MOST_BUCKETS = 2400
+# The steps that can be opened each have a bar of their own.
 _STEPS = """
-SELECT arg_max(start_ns, duration_ns) AS start_ns, max(duration_ns) AS ns, arg_max(kind, duration_ns) AS kind,
-    arg_max(energy_j, duration_ns) AS energy_j, count(*) AS steps
-FROM steps WHERE {where} GROUP BY start_ns // {size} ORDER BY 1
+SELECT start_ns, duration_ns AS ns, kind, if(steady, {main}, class_id) AS class_key, class_name, energy_j,
+    count(*) OVER bucket AS steps
+FROM steps LEFT JOIN (SELECT class_id, name AS class_name FROM step_classes) USING (class_id) WHERE {where}
+WINDOW bucket AS (PARTITION BY start_ns // {size}, if(list_contains(?::BIGINT[], start_ns), start_ns, NULL))
+QUALIFY row_number() OVER (bucket ORDER BY duration_ns DESC, start_ns) = 1 ORDER BY start_ns
 """
 _READINGS = """
 WITH own AS (FROM power_samples WHERE {on_gpu}),
@@ -24,22 +30,24 @@ GROUP BY signal, power, time_ns // {size} ORDER BY 2
 """
 
 
-def data(scope: Scope, summary: Row) -> Row | None:
+def readings(scope: Scope, first_ns: int, last_ns: int, most: int) -> list[Row]:
+    """Return the power and the clock's events of a stretch, as the means of at most so many buckets."""
+    size = (last_ns - first_ns) // most + 1
+    return scope.rows(_READINGS.format(on_gpu=scope.on_gpu, first=first_ns, last=last_ns, size=size))
+
+
+def data(scope: Scope, summary: Row, opened: Sequence[Timeline]) -> Overview | None:
     """Return the overview, or None with neither steps nor power. Of the steps in one bucket, the longest is kept."""
     if not summary.get("span_ns"):
         return None
-    first, last = summary["start_ns"], summary["end_ns"]
-    size = summary["span_ns"] // scope.most(_MOST_BUCKETS) + 1
-    steps = scope.rows(_STEPS.format(where=scope.where, size=size))
-    readings = scope.rows(_READINGS.format(on_gpu=scope.on_gpu, first=first, last=last, size=size))
-    power = [(row["time_ns"], round(row["value"], 1)) for row in readings if row["is_power"]]
-    events = [(row["time_ns"], row["value"]) for row in readings if not row["is_power"]]
+    first, last, most = summary["start_ns"], summary["end_ns"], scope.most(_MOST_BUCKETS)
+    query = _STEPS.format(where=scope.where, size=summary["span_ns"] // most + 1, main=MAIN_CLASS)
+    steps = typed(StepBar, scope.rows(query, [each["start_ns"] for each in opened]))
+    found = readings(scope, first, last, most)
+    power = [(row["time_ns"], round(row["value"], 1)) for row in found if row["is_power"]]
+    events = [(row["time_ns"], row["value"]) for row in found if not row["is_power"]]
     if not steps and not power:
         return None
-    return {
-        "extent": (first, last),
-        "steps": steps,
-        "power": power,
-        "clock_events": events,
-        "limit_w": summary["power_limit_w"],
-    }
+    return Overview(
+        extent=(first, last), steps=steps, power=power, clock_events=events, limit_w=summary["power_limit_w"]
+    )

@@ -2,11 +2,11 @@
 
 from kpipe.core import database, units
 from kpipe.core.database import Connection
-from kpipe.reporting.terminal.columns import ENERGY, Column, figure, show_rows, text
-from kpipe.reporting.terminal.console import Screen
+from kpipe.reporting.terminal.columns import ENERGY, Column, figure, table_section, text
+from kpipe.reporting.terminal.sections import Section
 from kpipe.store.query import answer
 
-MOST_ROWS = 40
+MOST_ROWS = 1000
 
 _CASES = [
     text("Operator", "operator"),
@@ -30,9 +30,9 @@ _LIMITS = [
 ]
 
 
-def show(screen: Screen, connection: Connection) -> None:
-    """Print the cases, and each operator's best power limit."""
+def sections(connection: Connection) -> list[Section]:
+    """Return the cases, and each operator's best power limit. They have no rows unless the run is a sweep."""
     rows = database.rows(connection, "FROM benchmarks")
     columns = [figure("Rank", "rank"), *_CASES] if any(row["rank"] for row in rows) else _CASES
-    show_rows(screen, rows[:MOST_ROWS], columns, len(rows), "benchmarks")
-    show_rows(screen, answer(connection, "best_power_limits"), _LIMITS)
+    best = answer(connection, "best_power_limits") if rows else []
+    return [table_section(rows, columns, MOST_ROWS, "benchmarks"), table_section(best, _LIMITS, MOST_ROWS)]

@@ -9,6 +9,7 @@ from kpipe.core.database import Row
 from kpipe.core.text import shortened
 from kpipe.reporting.step_words import with_interval
 from kpipe.reporting.terminal.console import Grid, Screen
+from kpipe.reporting.terminal.sections import Section
 
 
 @dataclass(frozen=True)
@@ -55,5 +56,13 @@ def show_rows(screen: Screen, rows: Sequence[Row], columns: Sequence[Column], to
     if formatted.headings:
         screen.line()
         screen.grid(formatted)
-    if total > len(rows):
+    if rows and total > len(rows):
         screen.line(f"… and {total - len(rows):,} more in `{table}`", "dim")
+
+
+def table_section(
+    rows: Sequence[Row], columns: Sequence[Column], most: int, table: str = "", total: int = 0
+) -> Section:
+    """Return a section that shows the first of the rows. `table` is the one that has them all."""
+    total = max(total, len(rows)) if table else 0
+    return Section(lambda screen, size: show_rows(screen, rows[:size], columns, total, table), min(most, len(rows)), 2)

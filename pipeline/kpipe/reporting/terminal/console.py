@@ -13,15 +13,15 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.text import Text
 
 from kpipe.core.database import Row
 from kpipe.core.text import printable
 
-_SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}
+_SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": ""}
 _SEVERITY_WIDTH = 9
 _NARROWEST_TEXT, _NARROWEST_PROSE = 18, 40
 _GAP = "  "
+COLUMNS = 100  # of a pipe, and at most of prose
 
 
 def _fitted(cell: str, width: int, is_numeric: bool) -> str:
@@ -58,13 +58,19 @@ class Screen:
 
     def __init__(self, stderr: bool = False) -> None:
         stream = sys.stderr if stderr else sys.stdout
-        width = None if stream.isatty() else shutil.get_terminal_size((120, 24)).columns
+        width = None if stream.isatty() else shutil.get_terminal_size((COLUMNS, 24)).columns
         self._console = Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
         self.width = self._console.width
 
+    def _write(self, text: str, style: str = "") -> None:
+        if style:
+            self._console.print(text, style=style, soft_wrap=True)
+        else:
+            self._console.file.write(f"{text}\n")
+
     def line(self, text: str = "", style: str = "") -> None:
-        """Print one line."""
-        self._console.print(printable(text), style=style, soft_wrap=True)
+        """Print one line, which is never broken, so that a command in it can be copied."""
+        self._write(printable(text), style)
 
     def parts(self, parts: Sequence[str], style: str = "") -> None:
         """Print parts with dots between them, on as many lines as it takes. With no parts, print nothing."""
@@ -81,26 +87,39 @@ class Screen:
         """Print a table with bold headings."""
         headings, *rows = grid.lines(self.width)
         self.line(headings, "bold")
-        self._console.file.writelines(f"{row}\n" for row in rows)
+        for row in rows:
+            self._write(row)
 
-    def _wrapped(self, text: str) -> str:
-        width = max(_NARROWEST_PROSE, self.width - _SEVERITY_WIDTH)
-        lines = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
-        return ("\n" + " " * _SEVERITY_WIDTH).join(lines)
+    def prose(self, text: str, style: str = "", first: str = "", later: str = "") -> None:
+        """Print text on as many lines as it takes. They begin with `first` and then with `later`."""
+        width = max(_NARROWEST_PROSE, min(self.width, COLUMNS))
+        for line in textwrap.wrap(
+            printable(text),
+            width,
+            initial_indent=first,
+            subsequent_indent=later,
+            break_long_words=False,
+            break_on_hyphens=False,
+        ):
+            self._write(line, style)
 
     def indented(self, text: str, style: str = "") -> None:
         """Print prose under the line before it."""
-        for line in textwrap.wrap(
-            text, max(_NARROWEST_PROSE, self.width), initial_indent="   ", subsequent_indent="   "
-        ):
-            self.line(line, style)
+        self.prose(text, style, "   ", "   ")
 
     def finding(self, finding: Row, name_its_gpu: bool) -> None:
         """Print a row of `findings`, with its remedy under it."""
         gpu = f"GPU {finding['gpu']}: " if name_its_gpu and finding["gpu"] is not None else ""
-        text = Text()
-        text.append(finding["severity"].ljust(_SEVERITY_WIDTH), _SEVERITY_STYLES[finding["severity"]])
-        text.append(self._wrapped(gpu + finding["message"]))
-        if finding["remedy"]:
-            text.append("\n" + " " * _SEVERITY_WIDTH + self._wrapped(finding["remedy"]), "dim")
-        self._console.print(text, soft_wrap=True)
+        severity, margin = finding["severity"], " " * _SEVERITY_WIDTH
+        self.prose(gpu + finding["message"], _SEVERITY_STYLES[severity], severity.ljust(_SEVERITY_WIDTH), margin)
+        self.prose(finding["remedy"] or "", "dim", margin, margin)
+
+
+class Draft(Screen):
+    """Prints nothing, and counts the lines that a terminal of the usual width would show."""
+
+    def __init__(self) -> None:
+        self.width, self.height = COLUMNS, 0
+
+    def _write(self, text: str, style: str = "") -> None:
+        self.height += max(1, math.ceil(cell_len(text) / self.width))

@@ -2,12 +2,14 @@
 
 from kpipe.core import database, units
 from kpipe.core.database import Connection, Row
-from kpipe.reporting.terminal.columns import Column, figure, show_rows
-from kpipe.reporting.terminal.console import Screen
+from kpipe.reporting import step_words
+from kpipe.reporting.terminal.columns import Column, figure, table_section
+from kpipe.reporting.terminal.sections import Section
 from kpipe.store.query import answer
 
 MOST_PLACES = 6
 _NOTABLE_IDLE = 0.1  # of a step
+_WORTH_A_ROW = 0.01  # of the idle time
 _WORDS = {
     "waiting": "waiting for another process",
     "waiting_for_gpu": "waiting for the GPU",
@@ -34,15 +36,17 @@ _COLUMNS = [
 ]
 
 
-def show(screen: Screen, connection: Connection, gpu: Row) -> None:
-    """Print the places of the process that feeds this GPU, for a step or else for the whole run."""
-    whole_ns, busy_ns = gpu["span_ns"], gpu["busy_ns"]
-    if gpu["steps"]:
-        whole_ns, busy_ns = gpu["plain_step_ns"] or gpu["step_ns"], gpu["step_busy_ns"]
-    if not busy_ns or busy_ns > (1 - _NOTABLE_IDLE) * whole_ns:
-        return
+def section(connection: Connection, gpu: Row) -> Section:
+    """Return the places of the process that feeds this GPU. It has no rows if the GPU hardly waits."""
+    places = list[Row]()
+    if gpu["busy_ns"] and step_words.busy_share(gpu) <= 1 - _NOTABLE_IDLE:
+        for owner in database.rows(connection, "SELECT rank FROM launches WHERE gpu = ? LIMIT 1", gpu["gpu"]):
+            places = answer(connection, "host_places", where=f"rank = {owner['rank']}")
+    least_ns = _WORTH_A_ROW * sum(row["exposed_ns"] or 0 for row in places)
+    rows = [
+        {**row, "line": row["location"] or row["model_location"]}
+        for row in places
+        if row["is_worker"] or row["exposed_ns"] >= least_ns
+    ]
     what = Column("The host" + " in one step" * bool(gpu["steps"]), "step_ns", _what, is_numeric=False)
-    for owner in database.rows(connection, "SELECT rank FROM launches WHERE gpu = ? LIMIT 1", gpu["gpu"]):
-        rows = answer(connection, "host_places", where=f"rank = {owner['rank']}")
-        listed = [{**row, "line": row["location"] or row["model_location"]} for row in rows[:MOST_PLACES]]
-        show_rows(screen, listed, [what, *_COLUMNS], len(rows), "host_time")
+    return table_section(rows, [what, *_COLUMNS], MOST_PLACES, "host_time", len(places))

@@ -1,63 +1,60 @@
 """Prints the plan at the top of the screen, and the answer of `kpipe whatif`."""
 
+from collections.abc import Callable
+
 from kpipe.analysis.prediction.result import PeakPrediction, Prediction
 from kpipe.core import units
 from kpipe.core.database import Connection, Row
 from kpipe.core.text import shortened
 from kpipe.reporting import fix_words, step_words
 from kpipe.reporting.terminal.console import Screen
+from kpipe.reporting.terminal.sections import Section
 
-MOST_IN_FULL = 4
-
-
-def _where_it_ends(plan: list[Row], gpu: Row) -> list[str]:
-    now_ns, last, lines = plan[0]["saved_ns"] + plan[0]["after_ns"], plan[-1], []
-    if len(plan) > 1:
-        after, times = units.duration(last["after_ns"]), now_ns / last["after_ns"]
-        lines.append(f"The plan takes the step from {units.duration(now_ns)} to {after}, {times:.1f} times as fast.")
-    if gpu["has_other_classes"]:
-        now = units.duration(now_ns)
-        lines.append(f"These times are for one step with its share of the other classes, which now takes {now}.")
-    return lines
+_MOST_OTHERS = 3
 
 
-def show_plan(screen: Screen, connection: Connection, gpu: Row) -> None:
-    """Print the changes in their order, each with its outcome, where to make it and how. Then say where they end."""
-    plan = fix_words.plan(connection)
-    for change in plan:
-        place = change["place"]
+def plan(connection: Connection, gpu: Row) -> Section:
+    """Return the plan's section. Each further row gives a change its outcome and its code, or adds another fix."""
+    changes, others = fix_words.plan(connection)
+    heading = fix_words.where_it_ends(changes, gpu["has_other_classes"]) if changes else fix_words.why_none(connection)
+
+    def show(screen: Screen, size: int) -> None:
         screen.line()
-        screen.line(f"{change['position']}. {change['title']}" + (f" ({shortened(place)})" if place else ""), "bold")
-        alone_ns = change["main_after_ns"] if gpu["has_other_classes"] else None
-        screen.indented(
-            change["outcome"] + (f" The step by itself takes {units.duration(alone_ns)}." if alone_ns else "")
-        )
-        if change["position"] <= MOST_IN_FULL:
-            screen.indented(change["remedy"], "dim")
-    if lines := [*(_where_it_ends(plan, gpu) if plan else []), *step_words.floor(gpu)]:
-        screen.line()
-    for line in lines:
-        screen.line(line)
-    planned = {(change["code"], change["title"]) for change in plan}
-    others = [fix for fix in fix_words.fixes(connection) if (fix["code"], fix["title"]) not in planned]
-    for fix in others[: max(1, MOST_IN_FULL - len(plan))]:
-        screen.line(f"Not in the plan: {fix['title']}. By itself it saves {units.duration(fix['saved_ns'])}.")
-        screen.indented(fix["remedy"], "dim")
+        screen.prose(heading, "bold" if changes else "")
+        for number, change in enumerate(changes, 1):
+            place = f" ({shortened(change['place'])})" if change["place"] else ""
+            screen.prose(change["title"] + place, "bold", f"{number}. ", "   ")
+            if number <= size:
+                alone_ns = (
+                    change["main_after_ns"] if gpu["has_other_classes"] and not fix_words.is_vague(change) else None
+                )
+                alone = f" The step by itself takes {units.duration(alone_ns)}." if alone_ns else ""
+                last = f" {fix_words.next_limit(change)}" if number == len(changes) else ""
+                screen.indented(change["outcome"] + alone + last)
+                screen.indented(change["remedy"], "cyan")
+        for fix in others[: max(0, size - len(changes))]:
+            screen.prose(f"Not in the plan: {fix['title']}. {fix['outcome']}", later="   ")
+            screen.indented(fix["remedy"], "cyan")
+
+    return Section(show, len(changes) + min(len(others), _MOST_OTHERS), 1)
+
+
+def _change(before: float, after: float, low: float, high: float, form: Callable[[float], str]) -> str:
+    interval = units.between(low, high, form)
+    if units.is_vague(after, low, high):
+        return f"{form(before)} → {interval}"
+    return f"{form(before)} → {form(after)} ({after / before - 1:+.0%}; {interval})"
 
 
 def show_prediction(found: Prediction) -> None:
     """Print the step before and after."""
     screen = Screen()
-    before, after = units.duration(found.before_ns), units.duration(found.after_ns)
-    change = (
-        f"{found.after_ns / found.before_ns - 1:+.0%}; {fix_words.interval(found.after_low_ns, found.after_high_ns)}"
-    )
-    screen.line(f"One step: {before} → {after} ({change})", "bold")
+    time = _change(found.before_ns, found.after_ns, found.after_low_ns, found.after_high_ns, units.duration)
+    screen.line(f"One step: {time}", "bold")
     if found.before_j and found.after_j and found.after_low_j and found.after_high_j:
-        interval = fix_words.joules_between(found.after_low_j, found.after_high_j)
-        change = f"{found.after_j / found.before_j - 1:+.0%}; {interval}"
-        screen.line(f"Energy: {units.joules(found.before_j)} → {units.joules(found.after_j)} ({change})")
-    screen.line(f"Then {fix_words.LIMITS[found.limit]} the limit.")
+        energy = _change(found.before_j, found.after_j, found.after_low_j, found.after_high_j, units.joules)
+        screen.line(f"Energy: {energy}")
+    screen.line(f"Then {step_words.LIMITS[found.limit]} the limit.")
     for option, words in found.matched.items():
         screen.line(f"{shortened(option)} matched {words}.")
     for note in found.notes:
