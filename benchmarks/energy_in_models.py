@@ -1,4 +1,4 @@
-"""Scores the joules of each kernel in real models, from captures with a replay. It prints the tables of docs/energy.md.
+"""Scores the joules of each kernel in real models, from captures with a replay. It prints tables of docs/validation.md.
 
 python benchmarks/energy_in_models.py score RUN…     analyses each without its replay, which is the truth
 python benchmarks/energy_in_models.py agree RUN RUN  compares two captures of one program

@@ -1,7 +1,7 @@
 """Checks kpipe's predictions of memory against the peaks that PyTorch counts.
 
 python benchmarks/memory.py record FOLDER MODEL…   needs a GPU. programs/small_gpu.py lists the models
-python benchmarks/memory.py score FOLDER           prints the table of docs/memory.md
+python benchmarks/memory.py score FOLDER           prints its table of docs/validation.md
 python benchmarks/memory.py time FOLDER            times the analysis of ever longer snapshots
 """
 

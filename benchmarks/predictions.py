@@ -1,7 +1,7 @@
 """Checks kpipe's predictions against the changes really made. predictions.toml lists the programs.
 
 python benchmarks/predictions.py record FOLDER [NAME…]   needs a GPU: captures each program, and times each change
-python benchmarks/predictions.py score FOLDER            prints the table of docs/fixes.md
+python benchmarks/predictions.py score FOLDER            prints its table of docs/validation.md
 """
 
 import contextlib

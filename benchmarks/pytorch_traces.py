@@ -1,4 +1,4 @@
-"""Times the analysis of a large PyTorch trace, and takes its peak memory. docs/speed.md has the results.
+"""Times the analysis of a large PyTorch trace, and takes its peak memory. docs/validation.md has the results.
 
     python benchmarks/pytorch_traces.py FOLDER --megabytes 60 --peer PYTHON
 

@@ -1,7 +1,7 @@
 """Checks `kpipe tune` against its own lines, pasted into the program and timed with no kpipe.
 
 python benchmarks/tuning.py record FOLDER BUDGET PROGRAM…   needs a GPU
-python benchmarks/tuning.py score FOLDER                    prints the table of docs/tune.md
+python benchmarks/tuning.py score FOLDER                    prints its tables of docs/validation.md
 
 A program prints its own step in lines such as "RESULT 12.5 ms". The first two of several are its warm-up.
 """

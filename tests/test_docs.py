@@ -1,13 +1,15 @@
-"""The commands in the docs are right, and the tutorial and the README show what kpipe prints."""
+"""The commands in the docs are right, and the tutorial, the guides and the README show what kpipe prints."""
 
+import gzip
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 import typer
 
 from kpipe.cli import app
-from support import ROOT, cli
+from support import FIXTURES, ROOT, cli
 
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 
@@ -35,17 +37,28 @@ def test_every_command_has_options_that_exist(page):
         assert group.commands[name].make_context(name, arguments).info_name == name
 
 
-def test_the_tutorial_runs_and_prints_what_it_shows():
-    """Its captures need a GPU, so the demo stands in for both."""
-    printed = []
-    for language, block in blocks("tutorial.md"):
-        if language == "text":
-            assert set(lines_of(block)) <= set(printed[-1])
-        for words in commands(block) if language == "sh" else []:
-            stand_in = ["demo", *words[1:3]] if words[0] == "capture" else words
-            printed.append(lines_of(cli(*stand_in, env={"COLUMNS": "120"}).stdout))
-    (screen,) = (block for language, block in blocks("README.md") if language == "text")
-    assert set(lines_of(screen)) <= set(printed[1])
+def with_stand_ins(words):
+    """Recording needs a GPU, so the demo stands in for it, and for a server's traces."""
+    if words[0] in ("capture", "tune") or "traces/" in words or "report.nsys-rep" in words:
+        return ["demo", *(words[words.index("-o") :][:2] if "-o" in words else [])]
+    return words
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "tutorial.md", "idle-gpu.md", "out-of-memory.md", "token-cost.md", "kernel-limit.md"]
+)
+def test_a_page_runs_and_prints_what_it_shows(page, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    Path("snapshot.pickle").write_bytes(gzip.decompress((FIXTURES / "qwen.memory.pickle.gz").read_bytes()))
+    printed, shown, done = set(), set(), []
+    for language, block in blocks(page):
+        shown |= set(lines_of(block) if language == "text" else [])
+        for words in map(with_stand_ins, commands(block) if language == "sh" else []):
+            if words not in done:
+                done.append(words)
+                printed |= set(lines_of(cli(*words).stdout))
+    assert printed
+    assert shown <= printed
 
 
 def test_links_name_headings_that_exist():

@@ -8,14 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from host_samples import serial, written
 from kpipe import KpipeError, Run
 from kpipe.store import confined
-from support import FIXTURES, KPIPE, needs_package
+from support import FIXTURES, KPIPE, analyze, needs_package
 
 
 @needs_package("mcp")
 def test_every_tool(analysed):
     from mcp import Client, StdioServerParameters, stdio_client
+
+    trace, samples = serial({(5,): 30})
+    sampled = analyze(trace, written(samples), output="sampled")
 
     async def session():
         server = StdioServerParameters(command=KPIPE[0], args=[*KPIPE[1:], "mcp"], env=dict(os.environ))
@@ -31,6 +35,10 @@ def test_every_tool(analysed):
             assert made["summary"][0]["plain_step_ns"] == pytest.approx(5.53e6, rel=0.01)
             generate = str(analysed("generate.sqlite.gz").folder)
             assert (await call("fixes", run=generate))["fixes"][0]["code"] == "fuse"
+            found = await call("fixes", run=str(sampled.folder))
+            assert (found["host_time"][0]["location"], found["plan"][0]["location"]) == ("train.py:5",) * 2
+            found = await call("fixes", run=str(analysed("qwen.memory.pickle.gz").folder))
+            assert {"parameters", "optimizer", "activations"} <= {each["kind"] for each in found["memory_owners"]}
             assert "launches" in (await call("tables"))["tables"]
             assert "duration_ns" in (await call("tables", name="launches"))["columns"]
             found = await call("sql", run="run", query="select label from kernels order by total_ns desc", max_rows=1)

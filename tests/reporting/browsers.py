@@ -116,10 +116,12 @@ class Page:
 
         return ActionChains(self.driver, duration=0)
 
-    def press(self, *keys):
-        """Send keys to what has the focus. A name such as TAB stands for that key."""
+    def press(self, *keys, on=None):
+        """Send keys to an element, or to what has the focus. A name such as TAB stands for that key."""
         from selenium.webdriver import Keys
 
+        if on:
+            self.driver.execute_script("arguments[0].focus()", on)
         self.actions().send_keys(*(getattr(Keys, key, key) for key in keys)).perform()
 
     def point_at(self, chart, x, y):

@@ -35,7 +35,9 @@ def test_every_kind_of_run_works_by_keyboard(show, page_of, kind, width):
             assert page.js(f"zooms.get('{chart}').x[0] > drawn.{chart}.extent.x[0]")
             page.press("0", "TAB", "ENTER")
             assert page.rows(f"#{chart} details")
-    page.all("main .choice[data-select]")[-1].send_keys("\n")
+            page.press("ENTER")  # or else the focus would go through all of its rows
+    page.chart_rows(reached[-1])
+    page.press("ENTER", on=page.all("main .choice[data-select]")[-1])
     assert page.js("document.activeElement.id") == "details"
     page.press("ESCAPE")
     assert not page.all("#details")

@@ -67,7 +67,7 @@ def test_zooming_stops_before_a_chart_is_blank(show, page_of):
 
 def test_a_double_click_on_a_kernel_shows_all(show, page_of):
     page = show(page_of("everything"))
-    page.find("#flame .chart").send_keys("+", "ARROW_LEFT")
+    page.press("+", "ARROW_LEFT", on=page.find("#flame .chart"))
     assert page.js("zooms.has('flame') && Boolean(drawn.flame.at(600, 30).choices)")
     page.point_at("flame", 600, 30).double_click().perform()
     time.sleep(0.6)
@@ -123,7 +123,7 @@ def test_blanks_sort_last_and_a_search_keeps_the_order(show, analysed):
     """By ncu's counters, fma_chain<double> is nearer its peak than fma_chain<float>, and takes less time."""
     page = show(analysed("known_basic.sqlite.gz", "known_basic.csv.gz"))
     for _ in range(2):
-        page.find("#table th button", "Time").send_keys("\n")
+        page.press("ENTER", on=page.find("#table th button", "Time"))
     assert page.js("document.activeElement.textContent") == "Time"
     page.find("#search").send_keys("FMA")
     assert [row["Kernel"] for row in page.rows("#table")] == ["fma_chain<double>", "fma_chain<float>"]

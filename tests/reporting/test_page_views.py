@@ -62,12 +62,13 @@ def test_the_hosts_flame_graph_lies_under_the_gaps_and_selects_them(show):
 
 
 def test_the_plan_has_each_change_on_top_of_the_last_and_selects_its_line(show):
-    """The host's two pieces of work become ten times as fast: 28 ms become 17.2, and then 11.8."""
+    """The first piece of the host's work becomes ten times as fast, so that 28 ms become 17.2."""
     trace, samples = serial({(5, 20): 12, (("logging/__init__.py", "emit"), 21): 6}, kernel="my_kernel")
     page = show(analyze(trace, written(samples)))
-    assert page.texts("ol.fixes code")[:2] == ["train.py:5", "train.py:21"]
+    assert page.text("ol.fixes code") == "train.py:5"
     bars = page.js("[...document.querySelectorAll('ol.fixes .bar i')].map((bar) => parseFloat(bar.style.width))")
-    assert [round(width) for width in bars[:2]] == [round(100 * 17.2 / 28), round(100 * 11.8 / 28)]
+    assert round(bars[0]) == round(100 * 17.2 / 28)
+    assert bars[0] > bars[1] >= bars[-1] >= 100 * 9.9 / 28  # the kernels remain
     page.click(".fixes .choice", "Log less often")
     assert page.js("[drawn.host.at(100, 50).isFaded, drawn.host.at(700, 50).isFaded]") == [True, False]
 

@@ -21,7 +21,7 @@ def parse_time_ns(value: str | float, flag: str) -> int:
 
 def digits(value: float) -> str:
     """Format a number with three significant digits, or with all of its whole part."""
-    if abs(value) >= 99.95 or not value:
+    if not 0 < abs(value) < 99.95:
         return f"{value:,.0f}"
     return f"{value:.{2 - math.floor(math.log10(abs(value) / 0.9995))}f}"
 

@@ -16,7 +16,7 @@ from kpipe.core.arrays import Array
 
 _MOST_CELLS = 50_000
 _LEAD_NS = 10_000 * MS  # of the idle time before and after the work, this much is looked at
-# These limits were chosen on recordings of 18 programs, as recorded and shifted. docs/energy.md has the score.
+# These limits were chosen on recordings of 18 programs, as recorded and shifted. docs/validation.md has the score.
 LIGHT_LOAD = 0.08  # the load of an activity that does not fill the GPU, which may draw next to nothing
 _HEAVY, _WORKING, _AT_REST = 0.4, 0.1, 0.005  # loads
 _LEAST_COVER = 0.9  # a lag is tried only if the log then covers this much of the load

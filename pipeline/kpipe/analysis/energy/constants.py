@@ -1,7 +1,7 @@
 """The constants of the energy analysis, and where each comes from.
 
 Measured: taken from recordings of an H100 and an H200.
-Tuned: set by hand against kernels/energy_truth.py on those GPUs. docs/energy.md scores the result, also on a workload
+Tuned: set by hand against kernels/energy_truth.py on those GPUs. docs/validation.md scores it, also on a workload
 that took no part in that.
 Chosen: a limit of what kpipe is willing to report, or of what is worth computing.
 """

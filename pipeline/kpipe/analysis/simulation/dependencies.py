@@ -24,7 +24,7 @@ from kpipe.core.arrays import NONE
 from kpipe.facts.schema import Cause
 
 # Tracing adds to each launch a time that goes with the host's speed, and the traced calls show that speed.
-# docs/steps.md has the measurements.
+# docs/validation.md has the measurements.
 _TRACING_OVER_CALL, _TRACING_LIMITS_NS = 1.25, (5000, 14_000)
 _LEAST_PLAIN_SHARE = 0.2  # of a call, or of the work before it
 _QUEUE_LAUNCHES = 1024
