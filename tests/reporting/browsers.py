@@ -82,24 +82,32 @@ class Page:
         wait_until(lambda: ask(expression) or self.trouble, 20)
         assert not self.trouble
 
+    def _of_each(self, selector, text, function):
+        """Apply a function to each visible match, once the page has drawn what the last action has brought about."""
+        script = f"""
+            const [selector, text, done] = arguments;
+            requestAnimationFrame(() => setTimeout(() => done([...document.querySelectorAll(selector)]
+                .filter((each) => each.checkVisibility() && each.textContent.includes(text)).map({function}))));
+        """
+        return self.driver.execute_async_script(script, selector, text)
+
+    def _of_first(self, selector, text, function):
+        found = []
+        wait_until(lambda: found.extend(self._of_each(selector, text, function)) or found, 20)
+        return found[0]
+
     def all(self, selector, text=""):
         """Return the visible elements that match, and whose text has these words."""
-        script = """return [...document.querySelectorAll(arguments[0])]
-            .filter((each) => each.checkVisibility() && each.textContent.includes(arguments[1]))"""
-        return self.driver.execute_script(script, selector, text)
+        return self._of_each(selector, text, "(each) => each")
 
     def find(self, selector, text=""):
-        wait_until(lambda: self.all(selector, text), 20)
-        return self.all(selector, text)[0]
+        return self._of_first(selector, text, "(each) => each")
 
     def texts(self, selector):
-        return self.driver.execute_script(
-            "return arguments[0].map((each) => each.innerText.trim())", self.all(selector)
-        )
+        return self._of_each(selector, "", "(each) => each.innerText.trim()")
 
     def text(self, selector):
-        self.find(selector)
-        return self.texts(selector)[0]
+        return self._of_first(selector, "", "(each) => each.innerText.trim()")
 
     def centre(self, element):
         self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", element)
@@ -142,10 +150,8 @@ class Page:
 
     def rows(self, selector):
         """Return the first table's rows, each with its cells by their headings."""
-        headings, *rows = self.driver.execute_script(
-            "return [...arguments[0].rows].map((row) => [...row.cells].map((cell) => cell.textContent.trim()))",
-            self.find(f"{selector} table"),
-        )
+        cells = "(table) => [...table.rows].map((row) => [...row.cells].map((cell) => cell.textContent.trim()))"
+        headings, *rows = self._of_first(f"{selector} table", "", cells)
         return [dict(zip(headings, row, strict=True)) for row in rows]
 
     def chart_rows(self, chart):

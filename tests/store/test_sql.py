@@ -49,10 +49,10 @@ def test_mistakes(basic):
 
 def test_the_screen_has_results_on_stdout_and_findings_on_stderr(train):
     result = cli("show", train.path, "--all")
-    for part in "NVIDIA H200", "launches", "backward", "direct_copy<float>", "One step", "Next: kpipe sql":
+    for part in "NVIDIA H200", "launches", "backward", "direct_copy<float>", "One step", "Next: kpipe tune":
         assert part in result.stdout
-    assert "power cap" in result.stderr
-    assert "power cap" not in result.stdout
+    assert "power_capped" in result.stderr
+    assert "power_capped" not in result.stdout
 
 
 def test_frames(basic):

@@ -30,7 +30,7 @@ def test_the_phase_in_which_a_straggler_falls_behind():
     run = analyze(job(3, with_phases=True), power_log(constant(400), gpu=2))
     said = findings(run)["straggler"]
     assert "3.00 ms a step" in said
-    assert "1.20 J a step" in said
+    assert "together they draw 1.20 J meanwhile" in said
     assert "in step/forward, which takes 3.00 ms longer" in said
 
 
