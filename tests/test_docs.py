@@ -50,15 +50,15 @@ def with_stand_ins(words):
 def test_a_page_runs_and_prints_what_it_shows(page, monkeypatch):
     monkeypatch.delenv("COLUMNS", raising=False)
     Path("snapshot.pickle").write_bytes(gzip.decompress((FIXTURES / "qwen.memory.pickle.gz").read_bytes()))
-    printed, shown, done = set(), set(), []
-    for language, block in blocks(page):
-        shown |= set(lines_of(block) if language == "text" else [])
-        for words in map(with_stand_ins, commands(block) if language == "sh" else []):
-            if words not in done:
-                done.append(words)
-                printed |= set(lines_of(cli(*words).stdout))
-    assert printed
-    assert shown <= printed
+    ordered, printed = blocks(page), []
+    if page == "README.md":  # it shows the screen before the command
+        ordered[:2] = reversed(ordered[:2])
+    for language, block in ordered:
+        if language == "text":
+            assert any(set(lines_of(block)) <= set(lines) for lines in printed)
+        elif language == "sh":
+            printed = [lines_of(cli(*with_stand_ins(words)).stdout) for words in commands(block)]
+            assert all(printed)
 
 
 def test_links_name_headings_that_exist():

@@ -36,6 +36,7 @@ culprit AS (
     SELECT arg_max(path, (depth, longer_ns)) AS phase, arg_max(longer_ns, (depth, longer_ns)) AS longer_ns
     FROM longer, in_a_step WHERE longer_ns > step_lost_ns / 2
 )
+-- Where there are steps, cost_ns is that of one step already.
 SELECT gpu, lost_ns AS at_stake_ns, rank, trace, times_last, phase, longer_ns,
     (step_lost_ns IS NOT NULL)::INT AS steady_steps, coalesce(step_lost_ns, lost_ns) AS cost_ns,
     if(step_lost_ns IS NULL, others.lost_j, step_lost_j) AS lost_j,

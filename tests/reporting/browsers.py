@@ -140,6 +140,14 @@ class Page:
         self.actions().move_to_element_with_offset(place, *offsets).perform()
         return self.actions()
 
+    def hover_exactly(self, chart, x, y):
+        """Send a chart the pointer's move to a place between pixels, which the drivers would round."""
+        script = """
+            const [place, x, y] = arguments, { left, top } = place.getBoundingClientRect();
+            place.dispatchEvent(new PointerEvent("pointermove", { clientX: left + x, clientY: top + y }));
+        """
+        self.driver.execute_script(script, self.find(f"#{chart} .chart"), x, y)
+
     def scroll_over(self, chart, pixels, with_ctrl=False):
         from selenium.webdriver import Keys
         from selenium.webdriver.common.actions.wheel_input import ScrollOrigin

@@ -15,7 +15,7 @@ CENTRES = """view().points
         const chart = echarts.getInstanceByDom(document.querySelector("#roofline .chart"));
         const pixel = chart.convertToPixel({ gridIndex: 0 }, [point.intensity, point.flops_per_s]);
         const label = data.runs[0].names.find((each) => each.kernel_id === point.kernel_id)?.label;
-        return [drawn.roofline.at(...pixel).lines()[0], point.range_name ?? label, ...pixel];
+        return [point.range_name ?? label, ...pixel];
     })"""
 CHARTS = {"everything": 5, "PyTorch trace": 5, "counters only": 2, "snapshot": 1}
 
@@ -36,11 +36,13 @@ def test_every_kind_of_run_works_by_keyboard(show, page_of, kind, width):
             page.press("0", "TAB", "ENTER")
             assert page.rows(f"#{chart} details")
             page.press("ENTER")  # or else the focus would go through all of its rows
-    page.chart_rows(reached[-1])
+    if not page.all("#table .choice"):
+        page.chart_rows(reached[-1])
     page.press("ENTER", on=page.all("main .choice[data-select]")[-1])
     assert page.js("document.activeElement.id") == "details"
     page.press("ESCAPE")
     assert not page.all("#details")
+    assert page.js("document.activeElement.matches('main .choice')")
     assert not {"–", "undefined", "NaN", "null", "None"} & set(page.text("main").replace("None of", "").split())
     assert "`" not in page.text("main")
 
@@ -89,10 +91,9 @@ def test_a_selection_holds_everywhere_and_in_the_url(show, page_of):
 
 def test_the_roofline_names_the_point_under_the_pointer_and_follows_its_filters(show, page_of):
     page = show(page_of("everything"))
-    centres = page.js(CENTRES)
-    assert all(named == label for named, label, *_ in centres)
-    page.point_at("roofline", *centres[0][2:])
-    assert page.text("#roofline .tip b") == centres[0][1]
+    for label, x, y in page.js(CENTRES):
+        page.hover_exactly("roofline", x, y)
+        assert page.text("#roofline .tip b") == label
     page.choose("#phase", "step/forward")
     page.choose("#category", "gemm")
     assert page.text("#roofline .legend") == "gemm"
@@ -112,6 +113,11 @@ def test_every_view_follows_the_gpu(show, page_of):
 
 def test_light_and_dark(show, page_of):
     page, colours = show(page_of("counters only")), set()
+    if page.driver.name == "chrome":  # Firefox's driver cannot change the system's theme
+        for theme in "dark", "light":
+            features = [{"name": "prefers-color-scheme", "value": theme}]
+            page.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+            assert page.find(f"html[data-theme={theme}]")
     for _ in range(2):
         page.click("#theme")
         colours.add(page.js("getComputedStyle(document.body).backgroundColor"))

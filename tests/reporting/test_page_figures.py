@@ -34,7 +34,9 @@ def test_fixes_that_are_withheld_are_not_called_worthless(show):
         trace.span("user_annotation", f"ProfilerStep#{step}", 1000 * step, 1000)
         for start in range(1000 * step + 10, 1000 * step + 990, 20):
             trace.operator("aten::add", start, 10).launch("add", start + 2, 2)
-    text = show(analyze(trace.write())).text(".plan")
+    page = show(analyze(trace.write()))
+    assert "As traced, the host is the limit" in page.text(".summary")
+    text = page.text(".plan")
     assert "this profiler's own cost is unknown" in text
     assert "None of the changes" not in text
 

@@ -98,6 +98,7 @@ def test_memory_is_stacked_by_kind_and_its_owners_follow_the_selection(show):
         trace.span("python_function", f"nn.Module: {name}_0", start + 10, 30).operator(operator, start + 11, 20)
         trace.launch("gemm", start + 15, 5)
         trace.events.append({"ph": "i", "name": "[memory]", "pid": MAIN, "tid": MAIN, "ts": start + 13, "args": args})
+    trace.operator("aten::relu_", 300, 20).launch("relu", 305, 5)
     page = show(analyze(trace.write()))
     assert page.js("drawn.memory.option.series[0].data.at(-1)[1]") == 40e6
     page.point_at("memory", -30, -12).click().perform()
@@ -106,3 +107,5 @@ def test_memory_is_stacked_by_kind_and_its_owners_follow_the_selection(show):
     page.click("#tabs button", "Operators")
     page.click("#table .choice", "aten::mm")
     assert "aten::mm owns 30.0 MB of it" in page.text("#memory .caption")
+    page.click("#table .choice", "aten::relu_")
+    assert "None of it is known to belong to aten::relu_" in page.text("#memory .caption")

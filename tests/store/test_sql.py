@@ -47,12 +47,16 @@ def test_mistakes(basic):
     assert "then a query" in cli("sql", basic, status=2).stderr
 
 
-def test_the_screen_has_results_on_stdout_and_findings_on_stderr(train):
+def test_the_screen_has_results_on_stdout_and_findings_on_stderr(train, analysed):
     result = cli("show", train.path, "--all")
     for part in "NVIDIA H200", "launches", "backward", "direct_copy<float>", "One step", "Next: kpipe tune":
         assert part in result.stdout
     assert "power_capped" in result.stderr
     assert "power_capped" not in result.stdout
+    result = cli("show", analysed("known_streams.sqlite.gz").path)
+    assert "Next: kpipe sql" in result.stdout
+    assert "Copies to and from the host" in result.stderr
+    assert "Copies to and from the host" not in result.stdout
 
 
 def test_frames(basic):

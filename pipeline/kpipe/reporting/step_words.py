@@ -67,7 +67,9 @@ def limit(connection: Connection, gpu: Row) -> str:
 
 def use(gpu: Row, limited_by: str) -> list[str]:
     """Return the parts of the line that says what limits the step, and how well it uses the GPU."""
-    parts = [f"{LIMITS[limited_by].capitalize()} the limit", f"GPU busy {units.percent(busy_share(gpu))}"]
+    # Where the profiler's cost is unknown, it may be what makes the host the limit.
+    limit = f"as traced, {LIMITS[limited_by]}" if gpu["plain_step_ns"] is None else LIMITS[limited_by]
+    parts = [f"{limit.capitalize()} the limit", f"GPU busy {units.percent(busy_share(gpu))}"]
     if gpu["mfu"]:
         parts.append(f"MFU {units.percent(gpu['mfu'])}")
     if gpu["bandwidth_share"]:

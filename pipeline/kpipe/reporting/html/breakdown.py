@@ -80,12 +80,12 @@ def tally(scope: Scope) -> None:
 
 
 def _in_other_class(scope: Scope, rows: list[Row]) -> list[Row]:
-    """Give modules their figures for a step that is not of the main class. Children come after their parents."""
+    """Return the modules that run in a class other than the main one, with their figures for one of its steps."""
     ns, joules = defaultdict[int | None, float](float), defaultdict[int | None, float](float)
     for own in scope.rows("SELECT module_id, sum(ns) AS ns, sum(energy_j) AS energy_j FROM tallies GROUP BY ALL"):
         ns[own["module_id"]], joules[own["module_id"]] = own["ns"], own["energy_j"] or 0
     whole_ns = sum(ns.values())
-    for row in reversed(rows):
+    for row in reversed(rows):  # children come after their parents
         ns[row["parent_id"]] += ns[row["module_id"]]
         joules[row["parent_id"]] += joules[row["module_id"]]
 
@@ -95,7 +95,7 @@ def _in_other_class(scope: Scope, rows: list[Row]) -> list[Row]:
         shares = {"time_share": time / max(whole_ns, 1), "energy_j": joules[row["module_id"]] or None}
         return {**row, **ends, **shares, "forward_ns": time, "backward_ns": 0}
 
-    return list(map(figures, rows))
+    return [figures(row) for row in rows if ns[row["module_id"]]]
 
 
 def modules(scope: Scope) -> tuple[list[Module], dict[int, int]]:

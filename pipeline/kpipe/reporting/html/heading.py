@@ -15,22 +15,29 @@ _LACKS_OF_COUNTERS = {"no_counters", "no_flop_counters", "no_dram_counters", "co
 LACKS = {"no_trace", "no_steps", "no_kernels", *_LACKS_OF_ENERGY, *_LACKS_OF_COUNTERS}
 
 
+def _class_name(summary: Row, step_class: Row | None) -> str | None:
+    """Return the name of a view's class of steps, or None if its GPU has only one."""
+    if step_class:
+        return str(step_class["name"])
+    return summary["step_class"] if summary.get("has_other_classes") else None
+
+
 def title(summary: Row, step_class: Row | None, is_job: bool) -> str:
     """Return the name under which a view is chosen."""
     rank = "" if summary.get("rank") is None else f"Rank {summary['rank']}, "
     host = f" on {summary['host']}" if summary.get("host") else ""
     note = " (straggler)" if summary.get("is_straggler") else " (typical)" if summary.get("is_typical") else ""
     member = f"{rank}GPU {summary.get('gpu', 0)}{host}{note}"
-    name = step_class["name"] if step_class else summary.get("has_other_classes") and summary["step_class"]
-    return (f"{member}: {name} steps" if is_job else f"{name.capitalize()} steps") if name else member
+    if not (name := _class_name(summary, step_class)):
+        return member
+    return f"{member}: {name} steps" if is_job else f"{name.capitalize()} steps"
 
 
 def per(summary: Row, step_class: Row | None) -> str:
     """Return the words for what a view's figures cover."""
     if not summary.get("steps"):
         return "in the whole run"
-    name = step_class["name"] if step_class else summary["step_class"] if summary["has_other_classes"] else "steady"
-    return f"in one {name} step"
+    return f"in one {_class_name(summary, step_class) or 'steady'} step"
 
 
 def _of_class(summary: Row, step_class: Row) -> list[list[str]]:

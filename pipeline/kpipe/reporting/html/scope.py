@@ -53,7 +53,11 @@ class Scope:
         return [{**row, "module": self.module_of.get(row["module_id"])} if "module_id" in row else row for row in rows]
 
     def largest(self, rows: Iterable[Row], keys: str, sums: str, most: int, kept: str) -> list[Row]:
-        """Add up the fields `sums` of rows with the same `keys`. Those that do not fit keep only the keys in `kept`."""
+        """Group rows by `keys` and add up their `sums`, so that the totals stay whole however few rows fit.
+
+        The groups are ranked by the first sum. Those beyond `most` are merged further, by the keys in `kept` alone.
+        Each of the three is a list of field names with spaces between them. An unknown value adds nothing.
+        """
         first = sums.split()[0]
 
         def added(parts: Iterable[Row]) -> list[Row]:

@@ -14,7 +14,12 @@ from kpipe.store.query import answer
 MOST_CLASSES, MOST_BATCHES, MOST_CATEGORIES, MOST_KERNELS, MOST_TRANSFERS = 6, 24, 7, 8, 4
 _WORTH_A_ROW = 0.01  # of the busy time
 
-_LAUNCHES = figure("Launches", "launches", lambda count: f"{round(count, 1):,g}")
+
+def _mean_count(count: float) -> str:
+    return f"{round(count, 1):,g}"
+
+
+_LAUNCHES = figure("Launches", "launches", _mean_count)
 _TIME = figure("Time", "step_ns", units.duration)
 _RATES = [figure("Items a second", "items_per_s", units.digits), figure("Per item", "energy_per_item_j", units.joules)]
 _CLASSES = [
@@ -59,7 +64,7 @@ _KERNELS = [
 ]
 _TRANSFERS = [
     text("Copies", "direction"),
-    figure("Count", "copies", lambda count: f"{round(count, 1):,g}"),
+    figure("Count", "copies", _mean_count),
     figure("Size", "bytes", lambda count: units.scaled(count, "B")),
     _TIME,
     figure("Rate", "bytes_per_s", lambda rate: units.scaled(rate, "B/s")),

@@ -122,7 +122,10 @@ function aboutPlace({ onHost, title }, leaves) {
   );
   const all = [...places, ...leaves];
   return [
-    ["Host", ns && `${duration(ns)} ${view().per}, and the GPU idles for ${duration(exposedNs)} of that`],
+    [
+      "Host",
+      ns && `${duration(ns)} ${view().per}${exposedNs ? `, and the GPU idles for ${duration(exposedNs)} of that` : ""}`,
+    ],
     ["Kernels", kernelNs && `${duration(kernelNs)} ${view().per}`],
     ["Function", ...asCode(functions)],
     source(all),

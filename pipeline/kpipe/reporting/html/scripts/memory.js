@@ -104,7 +104,9 @@ export function memory(selected) {
   const legend = kinds.map((kind) => [kind, colourOfKind(kind)]);
   if (levels.some((level) => level.reserved_bytes))
     legend.push([kinds.length ? "reserved" : "in use", themed("faint")]);
-  const ofSelection = selected.inMemory && `${selected.module?.text ?? selected.title} owns ${bytes(own)} of it.`;
+  const name = selected.module?.text ?? selected.title;
+  const ofSelection =
+    selected.inMemory && (own ? `${name} owns ${bytes(own)} of it.` : `None of it is known to belong to ${name}.`);
   return {
     at,
     plot,
