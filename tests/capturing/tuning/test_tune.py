@@ -101,6 +101,53 @@ def test_wrong_and_broken_changes_cost_only_their_own_trials(only, monkeypatch):
     assert "after train.py:3  torch.pause_s /= 2" in cli("show", "run").stdout
 
 
+def test_the_check_controls_every_generator_that_the_model_draws_from(only):
+    only(planted.Wrong)
+    source = SLEEPY.replace("STEPS", "10**6").replace("torch.nn.Sequential(", "Masked(")
+    masked = """\
+import random, numpy, torch
+shared = numpy.random.default_rng()
+class Masked(torch.nn.Sequential):
+    def forward(self, x):
+        x = x * random.random() + numpy.random.rand() + shared.normal() + torch.rand(16, generator=own)
+        return super().forward(x)
+own = torch.Generator()
+"""
+    run = tune(masked + source)
+    assert mapping(run, "SELECT status, count(*) FROM trials GROUP BY ALL") == {"differs": 4}
+    assert row(run, "SELECT output_error, gradient_error FROM trials WHERE title = 'gradient'") == pytest.approx(
+        {"output_error": 0, "gradient_error": 0.05}, abs=1e-4
+    )
+
+
+def test_an_update_that_dwarfs_its_weights_may_round_otherwise(only):
+    only("fused_optimizer")
+    source = SLEEPY.replace("STEPS", "10**6").replace("Tanh()", "Sigmoid()")
+    run = tune(
+        source.replace("    optimiser.zero_grad()", "    optimiser.zero_grad(); model.apply(zero)").replace(
+            "for step", "zero = lambda module: [each.data.zero_() for each in module.parameters()]\nfor step"
+        )
+    )
+    assert mapping(run, "SELECT code, note FROM trials") == {"fused_optimizer": None}
+
+
+def test_pasted_autocast_leaves_the_rest_of_the_program_in_fp32(only):
+    """NumPy has no bf16. And safetensors would refuse weights in channels_last, long after any trial."""
+    only("mixed_precision", "channels_last")
+    source = """\
+import sys, torch
+model = torch.nn.Conv2d(3, 8, 3)
+model.register_forward_hook(lambda module, inputs, output: sys.argv[1:] and print(output.dtype) or None)
+for step in range(int(sys.argv[1]) if sys.argv[1:] else 10**9):
+    found = model(torch.randn(1, 3, 8, 8)).detach().numpy()
+if False:
+    safetensors.torch.save_file(model.state_dict(), "weights")
+"""
+    line = row(tune(source), "SELECT code, snippet, location, 'around' AS placement FROM trials")
+    assert (line["code"], line["location"]) == ("mixed_precision", "train.py:5")
+    assert subprocess.check_output([PYTORCH, "-c", pasted(source, [line]), "1"], text=True) == "torch.bfloat16\n"
+
+
 def test_twenty_trials_that_change_nothing_keep_nothing(only):
     only(planted.Nothing)
     run = tune(SLEEPY.replace("STEPS", "10**6"))
@@ -249,8 +296,9 @@ class Model(lightning.LightningModule):
         return (self.net(batch) - 1).square().mean()
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters())
-trainer = lightning.Trainer(max_epochs=1000, enable_progress_bar=False)
-trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(10**5, 8)))
+lightning.Trainer(max_epochs=1000, enable_progress_bar=False).fit(
+    Model(), torch.utils.data.DataLoader(torch.randn(10**5, 8))
+)
 """
 
 

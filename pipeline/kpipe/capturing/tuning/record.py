@@ -97,7 +97,7 @@ class Record:
             lowers_precision=changes.lowers_precision(trial.setup),
             before_ns=self._step_ns(trial.before),
             warm_up_ns=self._sampler.warm_up_ns.get(frozenset(trial.setup)),
-            snippet="\n".join(line.snippet for each in trial.new for line in each.lines),
+            snippet="\n".join(dict.fromkeys(line.snippet for each in trial.new for line in each.lines)),
             location=next((line.location for line in trial.new[-1].lines), None),
             note=trial.note and shortened(self._clean(trial.note)),
             seconds=trial.seconds,

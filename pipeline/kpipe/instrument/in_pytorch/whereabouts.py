@@ -1,21 +1,17 @@
-"""Finds the name that the user's code has for an object, and the line that gives it that name."""
+"""Looks at the user's own code: the lines that are running, their variables, and the text of its files."""
 
 from __future__ import annotations
 
 import ast
-import dis
 import inspect
 import linecache
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
-
-import torch
 
 from . import places
 
@@ -28,7 +24,7 @@ class Place:
     line: int
 
     def _statement(self) -> ast.stmt | None:
-        around = (each for each in _statements(self.file) if each.lineno <= self.line <= (each.end_lineno or 0))
+        around = (each for each in statements(self.file) if each.lineno <= self.line <= (each.end_lineno or 0))
         return max(around, key=lambda each: each.lineno, default=None)
 
     @property
@@ -46,7 +42,8 @@ class Place:
 
 
 @cache
-def _statements(file: str) -> list[ast.stmt]:
+def statements(file: str) -> list[ast.stmt]:
+    """Return a file's statements, at any depth."""
     return [each for each in ast.walk(ast.parse("".join(linecache.getlines(file)))) if isinstance(each, ast.stmt)]
 
 
@@ -78,6 +75,12 @@ def callers() -> list[str]:
     return found
 
 
+def is_called_directly() -> bool:
+    """Say whether only PyTorch lies between here and that line."""
+    roles = (places.describe(each.f_code.co_filename)[0] for each in frames())
+    return next((role for role in roles if role != places.PLUMBING), None) == places.OWN
+
+
 def variables(frame: FrameType) -> dict[str, Any]:
     """Return a frame's variables. Before Python 3.13 a function would keep a copy, and so its tensors, alive."""
     found = dict(frame.f_locals)
@@ -90,53 +93,8 @@ def variables(frame: FrameType) -> dict[str, Any]:
     return found
 
 
-def as_code(path: str) -> str:
-    """Return the attributes and indices that lead along a module's path."""
-    return re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", f".{path}") if path else ""
-
-
-def _path_to(target: Any, holder: Any) -> str | None:
-    if holder is target:
-        return ""
-    if issubclass(type(holder), torch.nn.Module):
-        return next((as_code(path) for path, each in holder.named_modules() if each is target), None)
-    return None
-
-
-def _names(target: Any, frame: FrameType) -> Iterator[tuple[bool, str, str]]:
-    """Yield each variable, or attribute of one, that holds the target, with the path from there."""
-    for name, value in variables(frame).items():
-        if (path := _path_to(target, value)) is not None:
-            yield False, name, path
-        elif not issubclass(type(value), ModuleType):
-            attributes = {}
-            with suppress(Exception):  # a proxy may fail at any question
-                attributes = dict(vars(value))
-            for attribute, inner in attributes.items():
-                if (path := _path_to(target, inner)) is not None:
-                    yield True, f"{name}.{attribute}", path
-
-
-def _assignment(name: str, frame: FrameType) -> Place | None:
-    """Return the last statement that has assigned to a name. Any method may have set an attribute of `self`."""
-    code, is_attribute = frame.f_code, name.startswith("self.")
-    own_lines = {line for _, line in dis.findlinestarts(code) if line and line < frame.f_lineno}
-    lines = [
-        statement.lineno
-        for statement in _statements(code.co_filename)
-        if isinstance(statement, (ast.Assign, ast.AnnAssign)) and (is_attribute or statement.lineno in own_lines)
-        for node in ast.walk(statement)
-        if isinstance(getattr(node, "ctx", None), ast.Store) and ast.unparse(node) in (name, name.partition(".")[0])
-    ]
-    return Place(code.co_filename, max(lines)) if lines else None
-
-
-def named(target: Any) -> tuple[str, Place] | None:
-    """Return the simplest expression for an object in the running functions, and the line from which it holds."""
-    found = [
-        ((is_attribute, len(path)), name + path, place)
-        for frame in filter(is_users, frames())
-        for is_attribute, name, path in _names(target, frame)
-        if (place := _assignment(name, frame))
-    ]
-    return min(found, key=lambda each: each[0])[1:] if found else None
+def mentions(pattern: str) -> bool:
+    """Say whether any of the user's files that have been imported has a match of a regular expression."""
+    files = (inspect.getattr_static(each, "__file__", None) for each in list(sys.modules.values()))
+    own = (each for each in files if isinstance(each, str) and places.describe(each)[0] == places.OWN)
+    return any(re.search(pattern, line) for each in own if each.endswith(".py") for line in linecache.getlines(each))

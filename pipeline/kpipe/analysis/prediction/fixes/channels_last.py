@@ -98,9 +98,14 @@ class ChannelsLast(LiveChange):
     """Gives the convolutions' weights that format. Their results then have it too."""
 
     def offers(self) -> list[Offer]:
+        """safetensors' `save_file` refuses weights in that format, which would end the program at a checkpoint."""
         import torch
+        from torch import nn
 
-        for kind, name in (torch.nn.Conv2d, "channels_last"), (torch.nn.Conv3d, "channels_last_3d"):
+        if self.subject.mentions(r"\bsave_file\("):
+            return []
+        kinds = {"channels_last": (nn.Conv2d, nn.ConvTranspose2d), "channels_last_3d": (nn.Conv3d, nn.ConvTranspose3d)}
+        for name, kind in kinds.items():
             models = []
             for model in self.subject.used_models:
                 weights = [each.weight for each in model.module.modules() if isinstance(each, kind)]

@@ -82,18 +82,28 @@ class Autocast(LiveChange):
         models = [model for model in subject.used_models if model.is_fp32]
         if not models or (device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)):
             return []
-        snippet = f'with torch.autocast("{device.type}", torch.bfloat16):'
-        snippet += "  # and the loss, but not backward()" if subject.trains else ""
-        lines = [Line(place.first if place else None, "around", snippet) for each in models for place in each.called_at]
-        if subject.framework:
+        lines = [line for model in models for line in self._blocks(model)]
+        # Lightning's setting takes in the loss too, and PyTorch refuses this one under autocast.
+        refuses = subject.framework == "lightning" and subject.mentions(r"\b(BCELoss|binary_cross_entropy)\(")
+        if subject.framework and not refuses:
             setting = "bf16=True" if subject.framework == "transformers" else 'precision="bf16-mixed"'
             lines = [subject.trainer_setting(setting)]
         settings = {"models": sorted({model.class_name for model in models})}
         generates = not subject.trains and any(model.is_generating for model in models)
         return [Offer("Autocast to bf16", lines, {**settings, "generates": generates})]
 
+    def _blocks(self, model: Any) -> list[Line]:
+        """Return a block for each line that calls a model. The code around it keeps getting fp32, as in the trial."""
+        lines = []
+        for place, is_direct in model.called_at.items():
+            snippet = f'with torch.autocast("{self.subject.device.type}", torch.bfloat16):'
+            if is_direct:
+                snippet += "  # the model alone" + ("" if model.returns_loss else ", then .float()")
+            lines.append(Line(place.first if place else None, "around", snippet))
+        return lines
+
     def _under_autocast(self, function: Any) -> Any:
-        """The results go back to fp32, as they would in a loss inside the block, unless they hold the loss already."""
+        """The results go back to fp32, unless they hold the loss already."""
         import torch
 
         def call(*arguments: Any, **keywords: Any) -> Any:

@@ -16,12 +16,10 @@ import torch
 
 from ..boundaries import autocast_dtype
 from .change import LiveChange
-from .outcomes import Outcome, distances, outcome
+from .outcomes import MANTISSA_BITS, TRUSTED_BITS, Outcome, distances, outcome
 from .subject import Model, Subject
 
-_MANTISSA_BITS = {torch.bfloat16: 7, torch.float16: 10, torch.float32: 23, torch.float64: 52}
 _TF32_BITS = 10
-_TRUSTED_BITS = {torch.float32: 16, torch.float64: 40}  # long sums in another order lose the bits beyond these
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PRODUCTS = torch.nn.Linear, torch.nn.modules.conv._ConvNd
 _DROPOUT_RATE = re.compile(r"drop(out)?(_p|_prob|_rate)?$")
@@ -58,8 +56,8 @@ def _uncompiled(module: Any) -> Iterator[Any]:
 
 def _working_bits(subject: Subject, model: Model, dtypes: set[Any]) -> int:
     """Return the bits of mantissa that the model's coarsest arithmetic keeps."""
-    dtypes = (dtypes | {each.dtype for each in model.module.parameters()}) & _MANTISSA_BITS.keys()
-    bits = min((_TRUSTED_BITS.get(each, _MANTISSA_BITS[each]) for each in dtypes), default=_TF32_BITS)
+    dtypes = (dtypes | {each.dtype for each in model.module.parameters()}) & MANTISSA_BITS.keys()
+    bits = min((TRUSTED_BITS[each] for each in dtypes), default=_TF32_BITS)
     convolves = model.has(torch.nn.modules.conv._ConvNd) or model.has(torch.nn.RNNBase)
     allows_tf32 = any(map(subject.allows_tf32, [torch.backends.cuda.matmul, *[torch.backends.cudnn] * convolves]))
     return min(bits, _TF32_BITS) if subject.device.type == "cuda" and allows_tf32 and torch.float32 in dtypes else bits
@@ -71,10 +69,10 @@ def _rounded_otherwise(model: Model, working_bits: int) -> Iterator[None]:
 
     def flip() -> None:
         for number, weights in enumerate(model.module.parameters()):
-            if weights.dtype in _MANTISSA_BITS:
+            if weights.dtype in MANTISSA_BITS:
                 bits = weights.data.view(_INTEGERS[weights.element_size()])
                 generator = torch.Generator(bits.device).manual_seed(number)
-                limit = 2 << max(0, _MANTISSA_BITS[weights.dtype] - working_bits)
+                limit = 2 << max(0, MANTISSA_BITS[weights.dtype] - working_bits)
                 bits ^= torch.randint(limit, bits.shape, generator=generator, dtype=bits.dtype, device=bits.device)
 
     flip()
@@ -112,7 +110,7 @@ def _compare(subject: Subject, model: Model, inputs: Any, changes: list[LiveChan
         reference, is_random = outcome(subject, model, inputs)
     found: dict[str, Any] = {"repeat": distances(run(), reference)}
     with _rounded_otherwise(model, _working_bits(subject, model, dtypes)):
-        found["rounding"] = distances(outcome(subject, model, inputs, last_places=1)[0], reference)
+        found["rounding"] = distances(outcome(subject, model, inputs, rounds_otherwise=True)[0], reference)
     found["other_seed"] = distances(run(seed=1), reference) if is_random else None
     switch([])
     unchanged = run() if lowering else reference

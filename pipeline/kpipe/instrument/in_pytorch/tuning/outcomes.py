@@ -5,18 +5,21 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from ..tensors import tensors_in
+from . import randomness
 from .subject import Model, Subject
 
 Outcome = dict[str, list[Any]]  # samples of tensors under output, loss, gradient and update
 _SAMPLED = 1 << 18  # elements of a tensor
 _MOST_UPDATED = 1 << 26  # elements of the parameters, whose state has to be copied meanwhile
 _NEGLIGIBLE = 0.01  # of a usual tensor's norm
+MANTISSA_BITS = {torch.bfloat16: 7, torch.float16: 10, torch.float32: 23, torch.float64: 52}
+TRUSTED_BITS = MANTISSA_BITS | {torch.float32: 16, torch.float64: 40}  # work in another order loses those beyond
 
 
 def _sample(tensor: Any) -> Any:
@@ -68,11 +71,17 @@ def _run_backward(outputs: list[Any]) -> None:
         torch.autograd.backward(outputs, seeds)
 
 
-def _updates(optimiser: Any, parameters: set[Any], last_places: int) -> list[Any]:
-    """Let the optimiser update some of the parameters that have gradients, and then put those back.
+def _update(before: Any, after: Any, rounds_otherwise: bool) -> Any:
+    """Return a sample of a weight's change. Both the change and its sum with the weight have been rounded."""
+    weights = _sample(before)
+    change = _sample(after) - weights
+    if rounds_otherwise:
+        change += change.abs() / 2 ** TRUSTED_BITS[before.real.dtype] + weights.abs() * torch.finfo(after.dtype).eps
+    return change
 
-    Each new weight is taken to be off by so many units in its last place.
-    """
+
+def _updates(optimiser: Any, parameters: set[Any], rounds_otherwise: bool) -> list[Any]:
+    """Let the optimiser update some of the parameters that have gradients, and then put those back."""
     every = [each for group in optimiser.param_groups for each in group["params"]]
     own = [each for each in every if each.grad is not None and each in parameters]
     chosen = own[:: 1 + sum(each.numel() for each in own) // _MOST_UPDATED]
@@ -84,10 +93,7 @@ def _updates(optimiser: Any, parameters: set[Any], last_places: int) -> list[Any
         optimiser.state[each] = copy.deepcopy(state)
     try:
         type(optimiser).step(optimiser)
-        return [
-            _sample(each) - _sample(weights) + last_places * torch.finfo(each.dtype).eps * _sample(weights)
-            for each, weights, _ in before
-        ]
+        return [_update(weights, each, rounds_otherwise) for each, weights, _ in before]
     finally:
         for each, gradient in others:
             each.grad = gradient
@@ -97,18 +103,13 @@ def _updates(optimiser: Any, parameters: set[Any], last_places: int) -> list[Any
 
 
 def outcome(
-    subject: Subject, model: Model, inputs: tuple[Any, Any], seed: int = 0, last_places: int = 0
+    subject: Subject, model: Model, inputs: tuple[Any, Any], seed: int = 0, rounds_otherwise: bool = False
 ) -> tuple[Outcome, bool]:
     """Return what one call gives, and whether it drew random numbers."""
-    gpus = [subject.device] if subject.device.type == "cuda" else []
-    with ExitStack() as stack:
-        stack.enter_context(_state_kept(model))
-        stack.enter_context(torch.random.fork_rng(gpus))
-        generators = [torch.default_generator, *(torch.cuda.default_generators[each.index] for each in gpus)]
-        states = [each.manual_seed(seed).get_state() for each in generators]
+    with _state_kept(model), randomness.seeded(model.module, subject.device, seed) as has_drawn:
         arguments, keywords = _copied(inputs, model)
         result = model.call(*arguments, **keywords)
-        is_random = any(not torch.equal(each.get_state(), states[n]) for n, each in enumerate(generators))
+        is_random = has_drawn()
         loss = result.get("loss") if isinstance(result, Mapping) else None
         outputs = [each for each in tensors_in(result) if each.is_floating_point() and each is not loss]
         losses = list(tensors_in(loss))
@@ -120,7 +121,7 @@ def outcome(
             leaves = [*parameters, *tensors_in((arguments, keywords))]
             found["gradient"] = [_sample(each.grad) for each in leaves if each.grad is not None]
             plain = [each for each in subject.optimisers if not isinstance(each, torch.optim.LBFGS)]
-            found["update"] = [update for each in plain for update in _updates(each, set(parameters), last_places)]
+            found["update"] = [one for each in plain for one in _updates(each, set(parameters), rounds_otherwise)]
         return {name: samples for name, samples in found.items() if samples}, is_random
 
 

@@ -16,6 +16,7 @@ import torch
 from .. import whereabouts
 from ..cores import Cores
 from ..whereabouts import Place
+from . import names
 from .change import Line
 
 Function = Callable[..., Any]
@@ -36,7 +37,9 @@ class Model:
         self.around: Callable[[Function], Function] | None = None
         self.name: str = "model"  # in the user's code
         self.made_at: Place | None = None
-        self.called_at: dict[Place | None, None] = {}  # in the order of their first use
+        self._is_named = False
+        self.called_at: dict[Place | None, bool] = {}  # whether each line calls it directly, or through a library
+        self.returns_loss = False
         self.is_generating = False
         self.product_dtypes: set[Any] = set()  # of its matrix products and convolutions
         self.input_shapes: set[tuple[Any, ...]] = set()
@@ -46,6 +49,12 @@ class Model:
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         """Call it with the changes that are made now."""
         return (self.around(self.inner) if self.around else self.inner)(*arguments, **keywords)
+
+    def find_name(self) -> None:
+        """Look for the user's name of it, once. The program is about to call it, so all that holds it is running."""
+        if not self._is_named:
+            self.name, self.made_at = names.named(self.module) or (self.name, None)
+            self._is_named = True
 
     @property
     def shapes_vary(self) -> bool:
@@ -63,7 +72,7 @@ class Model:
 
     def name_of(self, path: str) -> str:
         """Return the user's expression for one of its modules."""
-        return self.name + whereabouts.as_code(path)
+        return self.name + names.as_code(path)
 
     def compile(self, **options: Any) -> Function:
         """Return the whole of it under torch.compile."""
@@ -169,17 +178,15 @@ class Subject:
         devices = [parameter.device for model in self.models for parameter in model.module.parameters()]
         self.device = next((each for each in devices if each.type == "cuda"), self.device)
 
-    def find_names(self) -> None:
-        """Look in the running functions for the user's names of the models, and for a Trainer."""
-        for model in self.models:
-            model.name, model.made_at = whereabouts.named(model.module) or (model.name, None)
+    def find_trainer(self) -> None:
+        """Look for one in the running functions. If it has no name, the line that runs it has also made it."""
         for frame in whereabouts.frames():
             if (framework := _TRAINERS.get(frame.f_globals.get("__name__", ""))) and "self" in frame.f_code.co_varnames:
                 trainer = whereabouts.variables(frame)["self"]
                 settings = trainer.args if framework == "transformers" else trainer
-                found = whereabouts.named(settings)
+                _, place = names.named(settings) or (None, whereabouts.here())
                 self.framework = framework
-                self._settings_line = Line(found[1].first if found else None, f"in {type(settings).__name__}(…)", "")
+                self._settings_line = Line(place.first if place else None, f"in {type(settings).__name__}(…)", "")
 
     @property
     def used_models(self) -> list[Model]:
@@ -212,6 +219,11 @@ class Subject:
             return bool(backend.allow_tf32)
         except RuntimeError:
             return True
+
+    @staticmethod
+    def mentions(pattern: str) -> bool:
+        """Say whether the user's code has a match. Trials do not reach all of it, such as what saves a checkpoint."""
+        return whereabouts.mentions(pattern)
 
     def trainer_setting(self, snippet: str) -> Line:
         """Return an argument for TrainingArguments, or for Lightning's Trainer."""

@@ -11,6 +11,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -77,7 +78,7 @@ class _Tuner:
         self._subject.proposed = proposed
         if not self._subject.used_models:
             return []
-        self._subject.find_names()
+        self._subject.find_trainer()
         return [(name, asdict(each)) for name, kind in self._kinds.items() for each in kind(self._subject, {}).offers()]
 
     # The program's calls
@@ -116,6 +117,7 @@ class _Tuner:
             self._between_steps()
         if not (self._counts and self._report.calls):
             return model.call(*arguments, **keywords)
+        model.find_name()
         first = next(tensors_in([keywords.get("input_ids"), arguments, keywords]), None)
         self._report.calls[-1] += 1
         self._report.work[-1] += 1 if first is None else first.numel()
@@ -125,17 +127,22 @@ class _Tuner:
         if self._order.checks and (use := (model, torch.is_grad_enabled())) not in self._checked:
             self._checked.add(use)
             self._check(model, (arguments, keywords))
-        if not self._order.surveys:
-            return model.call(*arguments, **keywords)
-        model.called_at[whereabouts.here()] = None
+        if self._order.surveys:
+            return self._survey(model, arguments, keywords)
+        return model.call(*arguments, **keywords)
+
+    @staticmethod
+    def _survey(model: Model, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Call a model, and note from where, with what, and in which precision it works."""
+        model.called_at[whereabouts.here()] = whereabouts.is_called_directly()
         model.is_generating |= "transformers.generation.utils" in whereabouts.callers()
         model.input_shapes.add(
             (torch.is_grad_enabled(), tuple(each.shape for each in tensors_in([arguments, keywords])))
         )
-        if model.product_dtypes:
-            return model.call(*arguments, **keywords)
-        with checking.noting_products(model, model.product_dtypes):
-            return model.call(*arguments, **keywords)
+        with nullcontext() if model.product_dtypes else checking.noting_products(model, model.product_dtypes):
+            result = model.call(*arguments, **keywords)
+        model.returns_loss = isinstance(result, dict) and "loss" in result
+        return result
 
     def _check(self, model: Model, inputs: Any) -> None:
         self._is_aside = True

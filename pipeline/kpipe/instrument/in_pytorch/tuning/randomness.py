@@ -1,0 +1,48 @@
+"""Gives every call that is made on the side the same random numbers, and takes none from the program."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+
+def _restoring(generator: Any) -> Callable[[], Any] | None:
+    """Return what puts a generator back into its present state, or None for anything else."""
+    kind, numpy = type(generator), sys.modules.get("numpy.random")
+    if generator is random or kind is random.Random:
+        return partial(generator.setstate, generator.getstate())
+    if kind is torch.Generator or (numpy and (generator is numpy or kind is numpy.RandomState)):
+        return partial(generator.set_state, generator.get_state())
+    if numpy and kind is numpy.Generator:
+        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    return None
+
+
+def _within_reach(model: Any) -> list[Any]:
+    """Return the attributes of a model's modules, and the globals of the files that define their classes."""
+    files = {sys.modules.get(type(each).__module__) for each in model.modules()} - {None}
+    return [value for holder in (*model.modules(), *files) for value in vars(holder).values()]
+
+
+@contextmanager
+def seeded(model: Any, device: Any, seed: int) -> Iterator[Callable[[], bool]]:
+    """Seed PyTorch's default generators for the block, and yield what says whether they have been used.
+
+    Afterwards they are as they were, and so are Python's, NumPy's and the model's own. Those need no seed, since no
+    change alters how they are used.
+    """
+    defaults = [torch.default_generator]
+    if device.type == "cuda":
+        defaults.append(torch.cuda.default_generators[device.index])
+    with ExitStack() as stack:
+        for each in *defaults, random, sys.modules.get("numpy.random"), *_within_reach(model):
+            if restore := _restoring(each):
+                stack.callback(restore)
+        states = [each.manual_seed(seed).get_state() for each in defaults]
+        yield lambda: any(not torch.equal(each.get_state(), state) for each, state in zip(defaults, states))
