@@ -133,6 +133,13 @@ def test_an_optimiser_that_steps_for_each_group_is_timed_whole():
 
 
 @needs_pytorch
+def test_the_steps_of_short_folds_count_together():
+    fold = SET_UP + LOOP + "kept.append(optimiser)\n"
+    _, log = hooked(f"kept = []\n{fold * 3}", plan.Skip(30))
+    assert log["steps"] == 30
+
+
+@needs_pytorch
 def test_inference_names_its_first_three_passes():
     hooked(SET_UP + "with torch.no_grad():\n    for _ in range(5): model(torch.ones(2, 4))")
     assert range_names()["kpipe::module GELU 0.1"] == 3

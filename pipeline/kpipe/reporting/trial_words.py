@@ -10,7 +10,7 @@ from kpipe.store.run import Run
 
 _CHOICES = {"same_numbers": "With the same numbers", "lower_precision": "With lower precision"}
 _WIDE = 0.2  # half an interval, as a share of the mean
-_NEARLY_ALL, _SURE_ENOUGH = 0.9, 1.15
+_NEARLY_ALL, _SURE_ENOUGH = 0.9, 1.05
 _STATUS = {"kept": "kept", "no_gain": "no gain", "differs": "rejected", "failed": "failed", "timed_out": "timed out"}
 
 
@@ -76,7 +76,7 @@ def choices(run: Run, connection: Connection) -> list[Choice]:
         row, before = rows[name], rows["unchanged"]
         gain = f", {row['speedup']:.2f} times as fast"
         if max(row["speedup_high"] / row["speedup"], row["speedup"] / row["speedup_low"]) > _SURE_ENOUGH:
-            gain = f", {max(1, row['speedup_low']):.1f} to {row['speedup_high']:.1f} times as fast"
+            gain = f", {max(1, row['speedup_low']):.2f} to {row['speedup_high']:.2f} times as fast"
         lines = [
             {**line, "where": f"{line['placement']} {'at ' * line['placement'].startswith('in ')}{line['location']}"}
             if line["location"]

@@ -18,6 +18,25 @@ class Faster(LiveChange):
         torch.pause_s *= 2
 
 
+class Shortcut(LiveChange):
+    """Goes past the forward of a subclass of Linear."""
+
+    def offers(self):
+        return [Offer("shortcut", [])]
+
+    def make(self):
+        import functools
+
+        import torch
+
+        for model in self.subject.models:
+            model.inner = functools.partial(torch.nn.Linear.forward, model.module)
+
+    def undo(self):
+        for model in self.subject.models:
+            model.inner = model.original
+
+
 class Wrong(LiveChange):
     """Each of these is faster too. The first leaves the outputs as they are."""
 

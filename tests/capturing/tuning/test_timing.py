@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -191,6 +192,21 @@ def test_the_tables_have_each_measurement_beside_its_prediction(tmp_path):
         value(run, "SELECT predicted_ns FROM trials WHERE on_top_of IS NULL AND code = 'fuse'") == fix["main_after_ns"]
     )
     assert "With lower precision: 16.4 ms ±1%, 2.50 times as fast" in cli("show", run.path).stdout
+
+
+def test_a_machine_that_slows_down_between_two_timings_does_not_hide_a_gain(tmp_path):
+    """The change wins a tenth. For the 3 s in which it is first timed alone, the machine is a fifth slower."""
+    streak = [0]
+
+    def step_ms(made, n):
+        streak[0] = (streak[0] + 1) * bool(made)
+        return (45 if made else 50) * (1.2 if streak[0] > 12 and n < 150 else 1)
+
+    searched(Program(step_ms, ["FusedOptimiser"]), path=tmp_path / "trials.json")
+    run = analyze("trials.json")
+    steps = mapping(run, "SELECT choice, step_low_ns / 1e6, step_ns / 1e6, step_high_ns / 1e6 FROM tuned")
+    assert steps["same_numbers"][1] < steps["unchanged"][1] == pytest.approx(50)
+    assert re.search(r"1\.0\d to 1\.11 times as fast", cli("show", run.path).stdout)
 
 
 def test_a_damaged_record_is_refused(tmp_path):

@@ -12,6 +12,7 @@ import pytest
 
 import kpipe
 from kpipe.analysis.prediction.known_fixes import LIVE_CHANGES
+from kpipe.capturing.tuning.rerun import run_with_changes
 from support import (
     KPIPE,
     OLD_PYTHON,
@@ -161,6 +162,34 @@ def test_a_program_that_finishes_early_is_started_again(only, python):
     run = tune(SLEEPY.replace("STEPS", "40"), python)
     assert mapping(run, "SELECT title, status FROM trials") == {"faster": "kept"}
     assert Path("run/raw/trials.log").read_text().count("paused") >= 1
+
+
+def test_each_fold_gets_the_changes_and_none_is_kept_alive(only):
+    only(planted.Shortcut)
+    run = tune("""\
+import gc, sys, time, torch, weakref
+class Slow(torch.nn.Linear):
+    def forward(self, x):
+        time.sleep(0.02)
+        calls.append(1)
+        return super().forward(x)
+def train():
+    model = Slow(4, 1)
+    optimiser = torch.optim.SGD(model.parameters())
+    for step in range(60):
+        optimiser.zero_grad()
+        model(torch.randn(8, 4)).sum().backward()
+        optimiser.step()
+    return weakref.ref(model)
+for fold in range(int(sys.argv[1]) if sys.argv[1:] else 10**6):
+    calls, model = [], None
+    model = train()
+    gc.collect()
+    print(len(calls), model(), file=open("folds", "a"))
+""")
+    assert mapping(run, "SELECT title, status FROM trials") == {"shortcut": "kept"}
+    assert run_with_changes(run, [str(PYTORCH), "train.py", "3"], lower_precision=False) == 0
+    assert Path("folds").read_text() == "1 None\n" * 3  # each fold's first step is unchanged
 
 
 def test_two_ranks_make_the_same_change_at_the_same_step(only):

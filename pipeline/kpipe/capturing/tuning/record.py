@@ -68,10 +68,6 @@ class Record:
         step = self._sampler.workload.step(blocks)
         return step.value if step else None
 
-    def _speedup(self, setup: Setup) -> float:
-        """The steps of different trials may have met different conditions, which those within a trial have not."""
-        return math.prod(trial.speedup.value for trial in self._search.way_to(setup) if trial.speedup)
-
     def _figures(self, blocks: list[Block]) -> Fields:
         if not (step := self._sampler.workload.step(blocks)):
             return {}
@@ -116,7 +112,7 @@ class Record:
         """Lower precision is a choice only while it is the faster."""
         same, lower = self._search.same, self._search.lower
         choices = {"unchanged": (), **({"same_numbers": same} if same else {})}
-        if lower and self._speedup(lower) >= LEAST_GAIN * self._speedup(same):
+        if lower and self._search.speedup(lower) >= LEAST_GAIN * self._search.speedup(same):
             choices["lower_precision"] = lower
         return choices
 
@@ -125,10 +121,9 @@ class Record:
         checked = [trial for trial in way if trial.results]
         compiled = [trial for trial in checked if changes.compiles(trial.setup)]
         widths = (math.log(t.speedup.bounds(_CONFIDENCE)[1] / t.speedup.value) for t in way if t.speedup)
-        doubt, speedup = math.exp(math.hypot(*widths)), self._speedup(setup)
+        doubt, speedup = math.exp(math.hypot(*widths)), self._search.speedup(setup)
         # The two steps that are reported were timed at different moments, and their ratio may say otherwise.
-        before_ns, after_ns = (self._step_ns(self._sampler.blocks_of(each)) for each in ((), setup))
-        ratio = before_ns / after_ns if before_ns and after_ns else speedup
+        ratio = self._sampler.ratio_of_steps(setup) or speedup
         return rows.Tuned(
             choice=choice,
             codes=", ".join(each.code for each in setup) or None,

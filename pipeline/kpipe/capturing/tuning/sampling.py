@@ -190,3 +190,8 @@ class Sampler:
     def blocks_of(self, setup: Setup) -> list[Block]:
         """Return the best evidence on a setup's step."""
         return self._sustained[frozenset(setup)] or self._blocks[frozenset(setup)]
+
+    def ratio_of_steps(self, setup: Setup) -> float | None:
+        """Return the unchanged step over that of a setup, by that evidence."""
+        before, after = (self.workload.step(self.blocks_of(each)) for each in ((), setup))
+        return before.value / after.value if before and after else None

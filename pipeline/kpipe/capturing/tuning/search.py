@@ -1,6 +1,7 @@
 """Chooses the trials. It climbs twice: to the best step with the same numbers, and to the best with lower precision."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
@@ -12,6 +13,7 @@ from kpipe.capturing.tuning.sampling import Sampler
 from kpipe.capturing.tuning.trial import Trial, Trials
 
 _NOTABLE_WAIT = 0.1  # of a step, for the loader
+_DRIFT = 0.05  # beyond which both steps are timed once more, unless that takes new starts
 
 
 class _Stage(IntEnum):
@@ -97,6 +99,11 @@ class Search:
         new = [each for each in found if each not in self.offers and (not setup or each.code == "host_work")]
         self.offers = [*(old for old in self.offers if not any(each.kind is old.kind for each in new)), *new]
 
+    def _has_drifted(self, setup: Setup) -> bool:
+        """Say whether the steps with and without a setup, timed at different moments, contradict its trials."""
+        ratio = self._sampler.ratio_of_steps(setup)
+        return ratio is not None and abs(math.log(ratio / self.speedup(setup))) > _DRIFT
+
     def _keep(self, trial: Trial) -> None:
         if changes.lowers_precision(trial.setup):
             self.lower = trial.setup
@@ -110,6 +117,13 @@ class Search:
                 self._survey(trial.setup)
             if not trial.base and self._sampler.should_sustain(()):
                 self._trials.persist(lambda: self._sampler.sustained(()))
+            if (
+                self._sampler.should_sustain(())
+                and not changes.at_start(trial.setup)
+                and self._has_drifted(trial.setup)
+            ):
+                self._trials.persist(lambda: self._sampler.sustained((), again=True))
+                trial.after = self._trials.persist(lambda: self._sampler.sustained(trial.setup, again=True))
 
     def run(self, on_trial: Callable[[Trial], None], on_outcome: Callable[[Trial], None]) -> None:
         """Make trials until none is left. It raises what ends the search before that."""
@@ -135,3 +149,7 @@ class Search:
         """Return the trials whose changes were kept, one on top of the other, to give a setup."""
         last = next((each for each in self.done if each.status == "kept" and each.setup == setup), None)
         return [*self.way_to(last.base), last] if last else []
+
+    def speedup(self, setup: Setup) -> float:
+        """The steps of different trials may have met different conditions, which those within a trial have not."""
+        return math.prod(trial.speedup.value for trial in self.way_to(setup) if trial.speedup)

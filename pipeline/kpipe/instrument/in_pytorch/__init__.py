@@ -24,9 +24,9 @@ def _begin(described: str) -> None:
 
         for action in plan.actions:
             if isinstance(action, Tune):
-                from .tuning import tuner
+                from .tuning import holding
 
-                tuner.prepare(action, log)
+                holding.prepare(action, log)
         Program(plan, log)  # its watcher keeps it alive
     except Exception as error:
         log.failure(error)

@@ -144,13 +144,13 @@ def _replay(action: Replay, program: Program) -> Iterator[None]:
 
 @perform.register(Tune)
 def _tune(action: Tune, program: Program) -> Iterator[None]:
-    from .tuning import tuner
+    from .tuning import holding
 
     # A model's first call comes before those of the other models in a step.
     while program.boundary.sign != action.sign or not (program.boundary.trains or program.boundary.number):
         yield
     program.stop_watching()
-    tuner.take_over(program.boundary, list(program.boundaries.models.values()))
+    holding.take_over(program.boundary, list(program.boundaries.models.values()))
 
 
 @perform.register(End)

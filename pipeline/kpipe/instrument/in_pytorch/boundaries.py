@@ -14,7 +14,7 @@ import os
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 from types import FrameType
@@ -150,9 +150,12 @@ class Boundaries:
         self._callback(Boundary(self._number, sign.kind >= Kind.WEIGHTS, frame, name, source))
 
     def _sign_of(self, optimiser: Any) -> _Sign:
+        """A new optimiser just like the present sign's, as for the next fold, carries on its count."""
         if optimiser not in self._optimisers:
-            size = _size(_parameters_of(optimiser))
-            self._optimisers[optimiser] = _Sign(Kind.OPTIMISER, size, id(optimiser), type(optimiser).__name__)
+            sign = _Sign(Kind.OPTIMISER, _size(_parameters_of(optimiser)), id(optimiser), type(optimiser).__name__)
+            if self._sign and replace(sign, source=self._sign.source) == self._sign:
+                sign = self._sign
+            self._optimisers[optimiser] = sign
         return self._optimisers[optimiser]
 
     def _on_new_optimiser(self, frame: FrameType) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -52,3 +53,9 @@ class LiveChange:
 
     def undo(self) -> None:
         """Leave the program as it was. `make` may follow again."""
+
+
+def kinds() -> dict[str, type[LiveChange]]:
+    """Return by name the subclasses that have come to the workload."""
+    fixes = vars(importlib.import_module(f"{__package__}.fixes"))
+    return {name: each for name, each in fixes.items() if getattr(each, "__base__", None) is LiveChange}

@@ -71,6 +71,11 @@ def _run_backward(outputs: list[Any]) -> None:
         torch.autograd.backward(outputs, seeds)
 
 
+def _gradient(tensor: Any) -> Any:
+    """Return a sample of it. Whether an expert of a mixture gets one at all can turn on a rounding."""
+    return torch.zeros_like(_sample(tensor)) if tensor.grad is None else _sample(tensor.grad)
+
+
 def _update(before: Any, after: Any, rounds_otherwise: bool) -> Any:
     """Return a sample of a weight's change. Both the change and its sum with the weight have been rounded."""
     weights = _sample(before)
@@ -81,9 +86,9 @@ def _update(before: Any, after: Any, rounds_otherwise: bool) -> Any:
 
 
 def _updates(optimiser: Any, parameters: set[Any], rounds_otherwise: bool) -> list[Any]:
-    """Let the optimiser update some of the parameters that have gradients, and then put those back."""
+    """Let the optimiser update some of the parameters, and then put those back."""
     every = [each for group in optimiser.param_groups for each in group["params"]]
-    own = [each for each in every if each.grad is not None and each in parameters]
+    own = [each for each in every if each.requires_grad and each in parameters]
     chosen = own[:: 1 + sum(each.numel() for each in own) // _MOST_UPDATED]
     others = [(each, each.grad) for each in set(every) - set(chosen)]
     before = [(each, each.detach().clone(), optimiser.state[each]) for each in chosen]
@@ -119,7 +124,7 @@ def outcome(
             _run_backward(ends)
             parameters = list(model.module.parameters())
             leaves = [*parameters, *tensors_in((arguments, keywords))]
-            found["gradient"] = [_sample(each.grad) for each in leaves if each.grad is not None]
+            found["gradient"] = [_gradient(each) for each in leaves if each.requires_grad]
             plain = [each for each in subject.optimisers if not isinstance(each, torch.optim.LBFGS)]
             found["update"] = [one for each in plain for one in _updates(each, set(parameters), rounds_otherwise)]
         return {name: samples for name, samples in found.items() if samples}, is_random

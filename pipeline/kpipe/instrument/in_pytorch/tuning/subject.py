@@ -14,7 +14,9 @@ from typing import Any
 import torch
 
 from .. import whereabouts
+from ..boundaries import Boundary
 from ..cores import Cores
+from ..log import CannotRecord
 from ..whereabouts import Place
 from . import names
 from .change import Line
@@ -49,6 +51,10 @@ class Model:
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         """Call it with the changes that are made now."""
         return (self.around(self.inner) if self.around else self.inner)(*arguments, **keywords)
+
+    def divert(self, function: Function) -> None:
+        """Have PyTorch call a function in place of the module. It leaves that out of any copy or checkpoint."""
+        vars(self.module)["_compiled_call_impl"] = function
 
     def find_name(self) -> None:
         """Look for the user's name of it, once. The program is about to call it, so all that holds it is running."""
@@ -134,9 +140,14 @@ def _origin(thing: Any) -> tuple[Place | None, str, bool]:
 
 
 class Subject:
-    """It is made as PyTorch is imported, and gets its models once the program has begun its steps."""
+    """It is made as PyTorch is imported, and gets its models once the program has begun its steps.
 
-    def __init__(self) -> None:
+    `on_renewal` is called when the line that has made the steps' optimiser makes another.
+    """
+
+    def __init__(self, on_renewal: Callable[[], None]) -> None:
+        self._on_renewal = on_renewal
+        self._pacing: Made | None = None  # the optimiser whose updates end the steps
         self.models: list[Model] = []
         self.optimisers: weakref.WeakKeyDictionary[Any, Made] = weakref.WeakKeyDictionary()
         self.loaders: dict[int, Loader] = {}  # by the id of the dataset
@@ -153,6 +164,8 @@ class Subject:
 
     def _note_optimiser(self, optimiser: Any, _: int) -> None:
         self.optimisers[optimiser] = Made(*_origin(optimiser))
+        if self.optimisers[optimiser] == self._pacing:
+            self._on_renewal()
 
     def _note_loader(self, loader: Any, _: int) -> None:
         """A framework may make a loader anew, and then it is the first that the user can change."""
@@ -167,14 +180,18 @@ class Subject:
             known.is_iterable = isinstance(batches._dataset, torch.utils.data.IterableDataset)
             known.wait_ns += took_ns
 
-    def adopt(self, modules: list[Any], trains: bool) -> None:
+    def adopt(self, modules: list[Any], boundary: Boundary) -> None:
         """Take those of the modules for models that are no part of another. DistributedDataParallel stays outside."""
         inner = [
             each.module if isinstance(each, torch.nn.parallel.DistributedDataParallel) else each for each in modules
         ]
         parts = {id(part) for module in inner for part in list(module.modules())[1:]}
         self.models = [Model(each) for each in dict.fromkeys(inner) if id(each) not in parts]
-        self.trains = trains
+        if not self.models:
+            raise CannotRecord("its steps call no module from Python")
+        self.trains = boundary.trains
+        if isinstance(boundary.source, torch.optim.Optimizer):
+            self._pacing = self.optimisers.get(boundary.source)
         devices = [parameter.device for model in self.models for parameter in model.module.parameters()]
         self.device = next((each for each in devices if each.type == "cuda"), self.device)
 

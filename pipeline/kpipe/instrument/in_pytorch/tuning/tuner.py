@@ -20,28 +20,27 @@ import torch
 
 from .. import whereabouts
 from ..boundaries import Boundary
-from ..log import CannotRecord, Log
+from ..log import Log
 from ..plan import Tune
 from ..tensors import tensors_in
 from . import checking, orders
-from .change import LiveChange
+from .change import LiveChange, kinds
 from .orders import Order, Report
 from .subject import Model, Subject, compilations
 
 _POLL_S = 0.0005
-_tuner: _Tuner
 
 
 def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {next((line for line in str(error).splitlines() if line.strip()), '')}"
 
 
-class _Tuner:
+class Tuner:
+    """The end of the trials that is in the program."""
+
     def __init__(self, action: Tune, log: Log) -> None:
-        self._action, self._log = action, log
-        self._subject = Subject()
-        fixes = vars(importlib.import_module(f"{__package__}.fixes")).values()
-        self._kinds = {each.__name__: each for each in fixes if getattr(each, "__base__", None) is LiveChange}
+        self._log, self._kinds = log, kinds()
+        self._subject = Subject(on_renewal=self._end_early)
         self._known: dict[tuple[str, ...], LiveChange] = {}  # a compiled one is worth keeping while it is undone
         self._made: list[LiveChange] = []
         self._owner = 0, 0  # the process and the thread whose steps count
@@ -53,8 +52,7 @@ class _Tuner:
         self._rank = self._number = self._compile_limit = 0  # the second is that of the order
         self._compiling_orders: set[int] = set()
         for change in self._changes(action.changes):
-            if change.needs_new_start:
-                change.make()
+            change.make()
 
     # Changes
 
@@ -84,20 +82,15 @@ class _Tuner:
     # The program's calls
 
     def take_over(self, boundary: Boundary, modules: list[Any]) -> None:
+        """Have the modules' calls come here, and begin to take orders."""
         subject = self._subject
-        subject.adopt(modules, boundary.trains)
-        if not subject.models:
-            raise CannotRecord("its steps call no module from Python")
-        if not self._action.takes_orders:
-            self._switch(self._changes(self._action.changes))
-            self._log.write(changed=True)
-        elif not self._greet():
+        subject.adopt(modules, boundary)
+        if not self._greet():
             return
         self._owner = os.getpid(), threading.get_ident()
-        for model in subject.models:  # PyTorch calls this in place of the module, and leaves it out of any copy
-            call = partial(self._call, model) if self._action.takes_orders else model.call
-            vars(model.module)["_compiled_call_impl"] = call
-        if self._action.takes_orders and isinstance(boundary.source, torch.optim.Optimizer):
+        for model in subject.models:
+            model.divert(partial(self._call, model))
+        if isinstance(boundary.source, torch.optim.Optimizer):
             boundary.source.register_step_post_hook(self._between_steps)
             self._between_steps()
         else:
@@ -212,6 +205,13 @@ class _Tuner:
             self._report.has_ended = True
             next(self._script, None)
 
+    def _end_early(self) -> None:
+        """The program goes on to train other models, as in its next fold. The trials need another start of it."""
+        if self._counts:
+            self._at_exit()
+            sys.stdout.flush()
+            os._exit(0)
+
     def _now(self) -> Any:
         """On a GPU the moment is that at which its work gets here, so nothing has to wait between the steps."""
         if self._subject.device.type != "cuda":
@@ -248,14 +248,3 @@ class _Tuner:
         if busiest := subject.fed_by:
             report.loader_workers, report.loader_wait_ns = busiest.workers, busiest.wait_ns
         subject.elapsed_ns = report.end_ns - report.start_ns
-
-
-def prepare(action: Tune, log: Log) -> None:
-    """Begin to note what the program makes, and make the changes that must come first. PyTorch is newly imported."""
-    global _tuner
-    _tuner = _Tuner(action, log)
-
-
-def take_over(boundary: Boundary, modules: list[Any]) -> None:
-    """Take hold of the modules that the program has called. It is between two steps."""
-    _tuner.take_over(boundary, modules)
