@@ -1,6 +1,7 @@
 """`kpipe tune` and `kpipe run` on real programs. PyTorch's CPU build runs them."""
 
 import json
+import os
 import runpy
 import signal
 import subprocess
@@ -12,7 +13,9 @@ import pytest
 
 import kpipe
 from kpipe.analysis.prediction.known_fixes import LIVE_CHANGES
+from kpipe.capturing.tuning import changes
 from kpipe.capturing.tuning.rerun import run_with_changes
+from kpipe.instrument.in_pytorch import plan
 from support import (
     KPIPE,
     OLD_PYTHON,
@@ -190,6 +193,43 @@ for fold in range(int(sys.argv[1]) if sys.argv[1:] else 10**6):
     assert mapping(run, "SELECT title, status FROM trials") == {"shortcut": "kept"}
     assert run_with_changes(run, [str(PYTORCH), "train.py", "3"], lower_precision=False) == 0
     assert Path("folds").read_text() == "1 None\n" * 3  # each fold's first step is unchanged
+
+
+def test_a_bias_before_a_norm_gets_no_sound_change_rejected(only):
+    """Its gradient is zero but for rounding, and Adam scales that up to a whole step."""
+    only("channels_last")
+    run = tune("""\
+import torch
+from torch import nn
+model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 8, 3), nn.BatchNorm2d(8))
+optimiser = torch.optim.Adam(model.parameters())
+while True:
+    optimiser.zero_grad()
+    (model(torch.randn(8, 3, 32, 32)) - torch.randn(8, 8, 28, 28)).square().mean().backward()
+    optimiser.step()
+""")
+    assert row(run, "SELECT note, update_error < 1e-3 AS is_small FROM trials") == {"note": None, "is_small": True}
+
+
+@needs_trainers
+def test_generating_under_autocast_follows_new_weights_and_new_models():
+    Path("generate.py").write_text("""\
+import torch, transformers
+config = transformers.GPT2Config(vocab_size=99, n_embd=32, n_layer=1, n_head=2)
+for _ in range(2):
+    model = transformers.GPT2LMHeadModel(config).eval()
+    model.lm_head.register_forward_hook(lambda module, inputs, logits: seen.append(logits))
+    for scale in 1, 0:
+        seen = []
+        model.lm_head.weight.data *= scale
+        model.generate(torch.ones(1, 4, dtype=int), min_new_tokens=3, max_new_tokens=3)
+        print(seen[-1].dtype, bool(seen[-1].any()))
+""")
+    kept = [["Autocast", json.dumps({"models": ["GPT2LMHeadModel"], "generates": True})]]
+    action = plan.Tune("MODEL GPT2LMHeadModel", kept, takes_orders=False)
+    environment = changes.install(action, Path.cwd(), Path.cwd(), dict(os.environ))
+    printed = subprocess.check_output([PYTORCH, "generate.py"], env=environment, text=True)
+    assert printed == "torch.bfloat16 True\ntorch.bfloat16 False\n" * 2
 
 
 def test_two_ranks_make_the_same_change_at_the_same_step(only):

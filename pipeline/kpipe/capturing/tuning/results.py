@@ -20,6 +20,10 @@ QUANTITIES = "output", "loss", "gradient", "update"
 # How many times a spread is allowed: in all, and for the worst tensor, which varies more.
 _ROUNDING, _DRAWS = {"repeat": (2.0, 4.0), "rounding": (2.0, 4.0)}, {"other_seed": (1.5, 3.0)}
 
+# A tensor that should be zero holds only the rounding errors of long sums, and those differ from kernel to kernel. It
+# is measured against 1% of a usual tensor, so this is the sixteenth bit of a usual one.
+_ALWAYS_ALLOWED_IN_A_TENSOR = 100 / 2**16
+
 
 def _excess(check: dict[str, Any], kind: str, spreads: dict[str, tuple[float, float]]) -> str | None:
     """Say which of a check's distances of one kind is beyond all these spreads, if any is."""
@@ -36,6 +40,7 @@ def _excess(check: dict[str, Any], kind: str, spreads: dict[str, tuple[float, fl
                 ),
                 default=math.inf,
             )
+            allowed = max(allowed, _ALWAYS_ALLOWED_IN_A_TENSOR) if at else allowed
             if distance > allowed:
                 what = f"one tensor of the {quantity}" if at else f"the {quantity}"
                 return f"{what} is {units.relative(distance)} off, where {units.relative(allowed)} is allowed"

@@ -146,8 +146,7 @@ def _replay(action: Replay, program: Program) -> Iterator[None]:
 def _tune(action: Tune, program: Program) -> Iterator[None]:
     from .tuning import holding
 
-    # A model's first call comes before those of the other models in a step.
-    while program.boundary.sign != action.sign or not (program.boundary.trains or program.boundary.number):
+    while not program.boundary.ends_step_with(action.sign):
         yield
     program.stop_watching()
     holding.take_over(program.boundary, list(program.boundaries.models.values()))

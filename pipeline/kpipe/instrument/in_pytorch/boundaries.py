@@ -97,6 +97,10 @@ class Boundary:
     sign: str  # its kind and class, by which another start of the program knows it
     source: Any  # the optimiser or the model, if the sign is one
 
+    def ends_step_with(self, sign: str) -> bool:
+        """Say whether a whole step with this sign lies before it. A model's first call only begins one."""
+        return self.sign == sign and (self.trains or self.number > 0)
+
 
 class Boundaries:
     """Calls back between steps. The count starts again when a better sign turns up, or the present one falls silent."""

@@ -102,12 +102,30 @@ class Autocast(LiveChange):
             lines.append(Line(place.first if place else None, "around", snippet))
         return lines
 
+    def _casts_kept(self, keywords: dict[str, Any]) -> Any:
+        """Keep the weights' casts from token to token, as one block around `generate` does.
+
+        They are dropped as the next generation begins, since the program may have loaded other weights.
+        """
+        from contextlib import ExitStack
+
+        import torch
+
+        block = ExitStack()
+        if self.settings["generates"]:
+            cache = keywords.get("past_key_values")
+            if cache is None or (hasattr(cache, "get_seq_length") and not cache.get_seq_length()):
+                torch.clear_autocast_cache()
+            torch.autocast_increment_nesting()
+            block.callback(torch.autocast_decrement_nesting)
+        return block
+
     def _under_autocast(self, function: Any) -> Any:
         """The results go back to fp32, unless they hold the loss already."""
         import torch
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            with torch.autocast(self.subject.device.type, torch.bfloat16):
+            with self._casts_kept(keywords), torch.autocast(self.subject.device.type, torch.bfloat16):
                 result = function(*arguments, **keywords)
             if isinstance(result, dict) and "loss" in result:
                 return result
@@ -129,12 +147,8 @@ class Autocast(LiveChange):
             self._to_fp32(list(vars(part).values()))
 
     def make(self) -> None:
-        import torch
-
         for model in self.subject.models_of(self.settings["models"]):
             model.around = self._under_autocast
-        if self.settings["generates"]:  # one block around `generate` keeps the weights' casts from token to token
-            torch.autocast_increment_nesting()
 
     def undo(self) -> None:
         import torch
@@ -142,6 +156,4 @@ class Autocast(LiveChange):
         for model in self.subject.models:
             model.around = None
             self._to_fp32(model.cache())
-        if self.settings["generates"]:
-            torch.autocast_decrement_nesting()
-            torch.clear_autocast_cache()
+        torch.clear_autocast_cache()

@@ -17,7 +17,7 @@ from .subject import Subject
 
 
 class Applier:
-    """Changes the models of the first steps, and those of each later training, such as another fold's."""
+    """Changes the models of the first steps, and their successors, such as the next fold's or checkpoint's."""
 
     def __init__(self, action: Tune, log: Log) -> None:
         self._action, self._log = action, log
@@ -47,7 +47,7 @@ class Applier:
 
     def _await_step(self) -> None:
         def between_steps(boundary: Boundary) -> None:
-            if boundary.sign == self._action.sign:
+            if boundary.ends_step_with(self._action.sign):
                 self._watcher.stop()
                 self.take_over(boundary, list(boundaries.models.values()))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -85,11 +86,21 @@ def _update(before: Any, after: Any, rounds_otherwise: bool) -> Any:
     return change
 
 
+def _significance(parameters: list[Any]) -> list[float]:
+    """Return for each about 1, or about 0 if its gradient is next to none.
+
+    That of a bias before a norm is nothing but rounding errors, of which Adam makes as large a step as of any other.
+    """
+    squares = [_gradient(each).double().square().mean().nan_to_num(0, 0).item() for each in parameters]
+    return [each and each / (each + _NEGLIGIBLE**2 * statistics.median(squares)) for each in squares]
+
+
 def _updates(optimiser: Any, parameters: set[Any], rounds_otherwise: bool) -> list[Any]:
     """Let the optimiser update some of the parameters, and then put those back."""
     every = [each for group in optimiser.param_groups for each in group["params"]]
     own = [each for each in every if each.requires_grad and each in parameters]
     chosen = own[:: 1 + sum(each.numel() for each in own) // _MOST_UPDATED]
+    significance = _significance(chosen)
     others = [(each, each.grad) for each in set(every) - set(chosen)]
     before = [(each, each.detach().clone(), optimiser.state[each]) for each in chosen]
     for each, _ in others:
@@ -98,7 +109,8 @@ def _updates(optimiser: Any, parameters: set[Any], rounds_otherwise: bool) -> li
         optimiser.state[each] = copy.deepcopy(state)
     try:
         type(optimiser).step(optimiser)
-        return [_update(weights, each, rounds_otherwise) for each, weights, _ in before]
+        updates = (_update(weights, each, rounds_otherwise) for each, weights, _ in before)
+        return [share * update for share, update in zip(significance, updates)]
     finally:
         for each, gradient in others:
             each.grad = gradient

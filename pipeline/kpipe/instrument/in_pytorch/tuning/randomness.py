@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -30,19 +31,29 @@ def _within_reach(model: Any) -> list[Any]:
     return [value for holder in (*model.modules(), *files) for value in vars(holder).values()]
 
 
+def _states(defaults: list[Any], shared: list[Any]) -> list[Any]:
+    """Return the generators' states in a form that can be compared."""
+    of_pytorch = [each.get_state().tolist() for each in defaults]
+    return [*of_pytorch, *(pickle.dumps(each.getstate() if each is random else each.get_state()) for each in shared)]
+
+
 @contextmanager
 def seeded(model: Any, device: Any, seed: int) -> Iterator[Callable[[], bool]]:
-    """Seed PyTorch's default generators for the block, and yield what says whether they have been used.
+    """Seed PyTorch's, Python's and NumPy's generators for the block, and yield what says whether they have been used.
 
-    Afterwards they are as they were, and so are Python's, NumPy's and the model's own. Those need no seed, since no
-    change alters how they are used.
+    torch.compile may draw other numbers for any of those. Afterwards they are as they were, and so are the model's own.
     """
     defaults = [torch.default_generator]
     if device.type == "cuda":
         defaults.append(torch.cuda.default_generators[device.index])
+    shared = [each for each in (random, sys.modules.get("numpy.random")) if each]
     with ExitStack() as stack:
-        for each in *defaults, random, sys.modules.get("numpy.random"), *_within_reach(model):
+        for each in *defaults, *shared, *_within_reach(model):
             if restore := _restoring(each):
                 stack.callback(restore)
-        states = [each.manual_seed(seed).get_state() for each in defaults]
-        yield lambda: any(not torch.equal(each.get_state(), state) for each, state in zip(defaults, states))
+        for each in defaults:
+            each.manual_seed(seed)
+        for each in shared:
+            each.seed(seed)
+        before = _states(defaults, shared)
+        yield lambda: _states(defaults, shared) != before

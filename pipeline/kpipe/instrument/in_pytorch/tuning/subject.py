@@ -29,6 +29,11 @@ _TRAINERS = {
 }
 
 
+def _is_pytorchs(module: Any) -> bool:
+    """Say whether its class is PyTorch's own, such as Sequential. The method `compile` does nothing for those."""
+    return bool(type(module).forward.__module__.startswith("torch.nn."))
+
+
 class Model:
     """A module that the program calls from outside any other. A change may replace `inner`, or put `around` it."""
 
@@ -82,20 +87,17 @@ class Model:
 
     def compile(self, **options: Any) -> Function:
         """Return the whole of it under torch.compile."""
-        compiled: Function = torch.compile(self.module.forward if self._is_pytorchs else self.original, **options)
+        compiled: Function = torch.compile(
+            self.module.forward if _is_pytorchs(self.module) else self.original, **options
+        )
         return compiled
 
     def compiling_line(self, **options: Any) -> Line:
         """Return the line that does so by hand."""
         arguments = [f"{name}={value!r}".replace("'", '"') for name, value in options.items()]
-        if self._is_pytorchs:
+        if _is_pytorchs(self.module):
             return self.line(f"{self.name} = torch.compile({', '.join([self.name, *arguments])})")
         return self.line(f"{self.name}.compile({', '.join(arguments)})")
-
-    @property
-    def _is_pytorchs(self) -> bool:
-        """The method `compile` does nothing for a class of PyTorch's own, such as Sequential."""
-        return bool(type(self.module).forward.__module__.startswith("torch.nn."))
 
     def line(self, snippet: str) -> Line:
         """Return a line that goes after the one that makes it."""
@@ -142,12 +144,15 @@ def _origin(thing: Any) -> tuple[Place | None, str, bool]:
 class Subject:
     """It is made as PyTorch is imported, and gets its models once the program has begun its steps.
 
-    `on_renewal` is called when the line that has made the steps' optimiser makes another.
+    `on_renewal` is called when the line that has made the steps' optimiser makes another, or when the model of steps
+    with no optimiser gets a successor.
     """
 
     def __init__(self, on_renewal: Callable[[], None]) -> None:
         self._on_renewal = on_renewal
         self._pacing: Made | None = None  # the optimiser whose updates end the steps
+        self._pacing_model: weakref.ref[Any] | None = None  # or else the model whose calls begin them
+        self._pacing_class: type | None = None
         self.models: list[Model] = []
         self.optimisers: weakref.WeakKeyDictionary[Any, Made] = weakref.WeakKeyDictionary()
         self.loaders: dict[int, Loader] = {}  # by the id of the dataset
@@ -165,6 +170,10 @@ class Subject:
     def _note_optimiser(self, optimiser: Any, _: int) -> None:
         self.optimisers[optimiser] = Made(*_origin(optimiser))
         if self.optimisers[optimiser] == self._pacing:
+            self._on_renewal()
+
+    def _note_part(self, module: Any, *_: object) -> None:
+        if type(module) is self._pacing_class and self._pacing_model and module is not self._pacing_model():
             self._on_renewal()
 
     def _note_loader(self, loader: Any, _: int) -> None:
@@ -192,6 +201,11 @@ class Subject:
         self.trains = boundary.trains
         if isinstance(boundary.source, torch.optim.Optimizer):
             self._pacing = self.optimisers.get(boundary.source)
+        elif isinstance(boundary.source, torch.nn.Module) and not _is_pytorchs(boundary.source):
+            # A Sequential is left out, since each slice of one is a new one.
+            if not self._pacing_class:
+                torch.nn.modules.module.register_module_module_registration_hook(self._note_part)
+            self._pacing_model, self._pacing_class = weakref.ref(boundary.source), type(boundary.source)
         devices = [parameter.device for model in self.models for parameter in model.module.parameters()]
         self.device = next((each for each in devices if each.type == "cuda"), self.device)
 

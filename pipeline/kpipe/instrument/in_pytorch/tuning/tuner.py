@@ -206,7 +206,7 @@ class Tuner:
             next(self._script, None)
 
     def _end_early(self) -> None:
-        """The program goes on to train other models, as in its next fold. The trials need another start of it."""
+        """The program goes on to other models, as in its next fold. The trials need another start of it."""
         if self._counts:
             self._at_exit()
             sys.stdout.flush()
