@@ -101,23 +101,25 @@ def _without_dropout(model: Model) -> Iterator[None]:
 
 
 def _compare(subject: Subject, model: Model, inputs: Any, changes: list[LiveChange], switch: Switch) -> dict[str, Any]:
-    def run(seed: int = 0) -> Outcome:
-        return outcome(subject, model, inputs, seed)[0]
+    compiles = any(each.compiles for each in changes)
+
+    def run(seed: int = 0, rounds_otherwise: bool = False) -> Outcome:
+        return outcome(subject, model, inputs, compiles, seed, rounds_otherwise)[0]
 
     # What is meant to keep the numbers is compared with the program at the same precision.
     switch(lowering := [each for each in changes if each.lowers_precision])
     with noting_products(model, dtypes := set[Any]()):
-        reference, is_random = outcome(subject, model, inputs)
+        reference, is_random = outcome(subject, model, inputs, compiles)
     found: dict[str, Any] = {"repeat": distances(run(), reference)}
     with _rounded_otherwise(model, _working_bits(subject, model, dtypes)):
-        found["rounding"] = distances(outcome(subject, model, inputs, rounds_otherwise=True)[0], reference)
+        found["rounding"] = distances(run(rounds_otherwise=True), reference)
     found["other_seed"] = distances(run(seed=1), reference) if is_random else None
     switch([])
     unchanged = run() if lowering else reference
 
     switch(changes)
     took_ns = []
-    for _ in range(_CALLS_TO_REPLAY_A_GRAPH if any(each.compiles for each in changes) else 2):
+    for _ in range(_CALLS_TO_REPLAY_A_GRAPH if compiles else 2):
         began = time.perf_counter_ns()
         changed = run()
         found |= {"deviation": distances(changed, reference), "error": distances(changed, unchanged)}

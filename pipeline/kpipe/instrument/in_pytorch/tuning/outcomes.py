@@ -120,10 +120,15 @@ def _updates(optimiser: Any, parameters: set[Any], rounds_otherwise: bool) -> li
 
 
 def outcome(
-    subject: Subject, model: Model, inputs: tuple[Any, Any], seed: int = 0, rounds_otherwise: bool = False
+    subject: Subject,
+    model: Model,
+    inputs: tuple[Any, Any],
+    compiles: bool,
+    seed: int = 0,
+    rounds_otherwise: bool = False,
 ) -> tuple[Outcome, bool]:
-    """Return what one call gives, and whether it drew random numbers."""
-    with _state_kept(model), randomness.seeded(model.module, subject.device, seed) as has_drawn:
+    """Return what one call gives, and whether it drew random numbers. `compiles` says whether the trial does."""
+    with _state_kept(model), randomness.seeded(model.module, subject.device, seed, compiles) as has_drawn:
         arguments, keywords = _copied(inputs, model)
         result = model.call(*arguments, **keywords)
         is_random = has_drawn()

@@ -38,10 +38,11 @@ def _states(defaults: list[Any], shared: list[Any]) -> list[Any]:
 
 
 @contextmanager
-def seeded(model: Any, device: Any, seed: int) -> Iterator[Callable[[], bool]]:
-    """Seed PyTorch's, Python's and NumPy's generators for the block, and yield what says whether they have been used.
+def seeded(model: Any, device: Any, seed: int, compiles: bool) -> Iterator[Callable[[], bool]]:
+    """Seed the generators from which a change may draw otherwise, and yield what says whether they have been used.
 
-    torch.compile may draw other numbers for any of those. Afterwards they are as they were, and so are the model's own.
+    Those are PyTorch's, and under torch.compile also Python's and NumPy's. After the block every generator is as it
+    was, the model's own too.
     """
     defaults = [torch.default_generator]
     if device.type == "cuda":
@@ -51,6 +52,7 @@ def seeded(model: Any, device: Any, seed: int) -> Iterator[Callable[[], bool]]:
         for each in *defaults, *shared, *_within_reach(model):
             if restore := _restoring(each):
                 stack.callback(restore)
+        shared = shared if compiles else []
         for each in defaults:
             each.manual_seed(seed)
         for each in shared:
