@@ -390,6 +390,15 @@ def test_a_trainer_gets_its_lines_in_its_own_terms(only, source, autocast, fused
 
 
 @needs_trainers
+def test_a_loss_that_refuses_autocast_stays_outside_it_in_lightning(only):
+    only("mixed_precision")
+    loss = "torch.nn.BCELoss()(self.net(batch).sigmoid(), torch.ones(1, 1))"
+    run = tune(LIGHTNING.replace("(self.net(batch) - 1).square().mean()", loss))
+    snippet = 'with torch.autocast("cpu", torch.bfloat16):  # the model alone, then .float()'
+    assert mapping(run, "SELECT location, snippet, note FROM trials") == {"train.py:7": (snippet, None)}
+
+
+@needs_trainers
 def test_autocast_can_be_undone_in_the_middle_of_generating(only):
     only("mixed_precision")
     run = tune("""\

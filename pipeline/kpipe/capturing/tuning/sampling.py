@@ -192,6 +192,6 @@ class Sampler:
         return self._sustained[frozenset(setup)] or self._blocks[frozenset(setup)]
 
     def ratio_of_steps(self, setup: Setup) -> float | None:
-        """Return the unchanged step over that of a setup, by that evidence."""
+        """Return the unchanged step's time divided by the step's time under a setup."""
         before, after = (self.workload.step(self.blocks_of(each)) for each in ((), setup))
         return before.value / after.value if before and after else None

@@ -151,5 +151,5 @@ class Search:
         return [*self.way_to(last.base), last] if last else []
 
     def speedup(self, setup: Setup) -> float:
-        """The steps of different trials may have met different conditions, which those within a trial have not."""
+        """Multiply the speed-ups on the way to a setup. Only steps within one trial met like conditions."""
         return math.prod(trial.speedup.value for trial in self.way_to(setup) if trial.speedup)

@@ -73,7 +73,7 @@ def _run_backward(outputs: list[Any]) -> None:
 
 
 def _gradient(tensor: Any) -> Any:
-    """Return a sample of it. Whether an expert of a mixture gets one at all can turn on a rounding."""
+    """Return a sample of a tensor's gradient, or zeros. A rounding can decide whether a mixture's expert gets one."""
     return torch.zeros_like(_sample(tensor)) if tensor.grad is None else _sample(tensor.grad)
 
 
@@ -87,9 +87,9 @@ def _update(before: Any, after: Any, rounds_otherwise: bool) -> Any:
 
 
 def _significance(parameters: list[Any]) -> list[float]:
-    """Return for each about 1, or about 0 if its gradient is next to none.
+    """Return how much each parameter's update counts: about 1, or about 0 if its gradient is next to none.
 
-    That of a bias before a norm is nothing but rounding errors, of which Adam makes as large a step as of any other.
+    The gradient of a bias before a norm is nothing but rounding errors, which Adam scales up to a whole step.
     """
     squares = [_gradient(each).double().square().mean().nan_to_num(0, 0).item() for each in parameters]
     return [each and each / (each + _NEGLIGIBLE**2 * statistics.median(squares)) for each in squares]
@@ -127,7 +127,7 @@ def outcome(
     seed: int = 0,
     rounds_otherwise: bool = False,
 ) -> tuple[Outcome, bool]:
-    """Return what one call gives, and whether it drew random numbers. `compiles` says whether the trial does."""
+    """Return what one call gives, and whether it drew random numbers. `compiles` is true if a change does."""
     with _state_kept(model), randomness.seeded(model.module, subject.device, seed, compiles) as has_drawn:
         arguments, keywords = _copied(inputs, model)
         result = model.call(*arguments, **keywords)

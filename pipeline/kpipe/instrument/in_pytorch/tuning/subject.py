@@ -210,7 +210,7 @@ class Subject:
         self.device = next((each for each in devices if each.type == "cuda"), self.device)
 
     def find_trainer(self) -> None:
-        """Look for one in the running functions. If it has no name, the line that runs it has also made it."""
+        """Look for a Trainer in the running functions. If it has no name, the line that runs it has also made it."""
         for frame in whereabouts.frames():
             if (framework := _TRAINERS.get(frame.f_globals.get("__name__", ""))) and "self" in frame.f_code.co_varnames:
                 trainer = whereabouts.variables(frame)["self"]
@@ -253,7 +253,7 @@ class Subject:
 
     @staticmethod
     def mentions(pattern: str) -> bool:
-        """Say whether the user's code has a match. Trials do not reach all of it, such as what saves a checkpoint."""
+        """Search the user's code for a regular expression. Trials do not reach all of it, such as the saving."""
         return whereabouts.mentions(pattern)
 
     def trainer_setting(self, snippet: str) -> Line:

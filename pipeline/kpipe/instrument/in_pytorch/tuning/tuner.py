@@ -36,7 +36,7 @@ def _described(error: Exception) -> str:
 
 
 class Tuner:
-    """The end of the trials that is in the program."""
+    """Carries out the trials' orders inside the program."""
 
     def __init__(self, action: Tune, log: Log) -> None:
         self._log, self._kinds = log, kinds()
