@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 import pytest
 
 import kpipe
+from kpipe.capturing.machine import new_token
 from kpipe.capturing.process import cleanup
 from kpipe.core import credentials
 from kpipe.launchers import tools
@@ -141,6 +142,8 @@ def test_the_ways_to_pass_one(command, value):
         ["--tokenizer", "gpt2-large-v2"],
         ["--pad-token", "<pad>"],
         ["--sort-key", "length"],
+        ["compile_worker", "--torch-key=3q2+7wK1b0Zx8mJH5Yt4VfLr9sNcUe6PdAg2hTiXoWE="],
+        ["nsys", "stop", f"--session={new_token()}"],
         ["--use_auth_token", "true"],
         ["--token-file", "tokens1234.txt"],
         ["--password", "--verbose"],

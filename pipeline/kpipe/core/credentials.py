@@ -17,8 +17,11 @@ _NOT = re.compile(
     r"_(file|path|dir|sock|name|helper|type|store)$"
     r"|(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|special|image|placeholder|per|next|first|last)_token$"
     r"|(^|_)(forward|backward|single|two|one|multi|first|second|low|high)_pass$"
+    r"|^torch_key$"  # torch.compile gives its workers this hash of PyTorch's source
 )
 _NO_VALUE = re.compile(r"(?i)|true|false|yes|no|none|null|on|off|0|1|\$\{?\w+\}?|\[redacted\]")
+_PATH = re.compile(r"[~.]?(/[\w.-]{1,24})+/?")
+_OWN_SESSION = re.compile(r"kpipe[0-9a-f]{12}")  # as in `nsys stop --session=…`
 # What the best-known services hand out, under whatever name, and the password in a URL.
 _BY_FORM = re.compile(
     r"\b(?:hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[opsur]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[abps]-[\w-]{10,}"
@@ -46,7 +49,7 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)
 def _is_credential(name: str, value: str) -> bool:
     """Judge by the name. Where that is a common word, as in --sort-key, the value must look random too."""
     words = re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).lower().strip("_")
-    if _NO_VALUE.fullmatch(value) or _NOT.search(words) or re.fullmatch(r"[~.]?(/[\w.-]{1,24})+/?", value):
+    if _NOT.search(words) or any(each.fullmatch(value) for each in (_NO_VALUE, _OWN_SESSION, _PATH)):
         return False
     looks_random = len(value) >= 20 or (len(value) >= 8 and bool(re.search(r"\d", value)))
     return bool(_SURELY.search(words) or (looks_random and _PERHAPS.search(words)))
