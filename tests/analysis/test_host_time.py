@@ -1,6 +1,7 @@
 """The host's time by operator and line, the fixes that name its causes, and the plan."""
 
 import json
+import re
 
 import pytest
 
@@ -129,6 +130,34 @@ def test_recompiling_is_told_who_and_why():
     assert fix["after_ns"] == pytest.approx(10 * MS, rel=0.06)
 
 
+def test_the_kernels_that_a_compiler_tries_go_with_the_compiling():
+    """It compiles for 100 ms, and then tries ten kernels of 2 ms. The step's own work takes 10 ms."""
+    trace, samples, now = Trace(), Samples(), S
+    for _ in range(20):
+        began, now = now, now + 100 * MS
+        for _ in range(10):
+            trace.call("cudaDeviceSynchronize", now + US, now := trace.kernel(ADD, now, 2 * MS, call=now))
+        samples.add(began, now, ("triton/runtime/autotuner.py", "_bench"), 20)
+        end = trace.kernel(PRODUCT, now + 2 * US, 10 * MS, call=now + US)
+        trace.call("cudaStreamSynchronize", now + 2 * US, end)
+        trace.range("step", began, end)
+        samples.add(now, now := end, 99)
+    fix = row(analyze(trace.write(), written(samples)), "FROM plan WHERE position = 1")
+    assert (fix["code"], fix["after_ns"]) == ("recompiles", pytest.approx(10 * MS, rel=0.08))
+
+
+def test_each_class_of_steps_has_its_lines_on_the_screen():
+    """main() at line 90 runs a loop. Its rollouts are at lines 11 to 14, and its updates at 21 to 25."""
+    trace, samples, now = Trace(), Samples(), S
+    for kernel, lines in 8 * [*4 * [(ADD, (11, 12, 14))], *3 * [(PRODUCT, (21, 25))]]:
+        began = now
+        for line in lines:
+            samples.add(now, now := now + 3 * MS, 5, line, 90)
+        trace.range("step", began, trace.kernel(kernel, now - 20 * US, 10 * US))
+    screen = cli("show", analyze(trace.write(), written(samples)).path).stdout
+    assert re.findall(r"train.py:\d+-\d+", screen) == ["train.py:11-14", "train.py:21-25"]
+
+
 def test_the_plan_shows_a_win_that_hides_behind_the_loader():
     """A batch comes every 40 ms, whatever the GPU does with its 20 ms of fp32 products."""
     trace, samples = Trace(), Samples(cores=32, idle_cores=28)
@@ -168,13 +197,17 @@ def test_a_pytorch_trace_gives_each_operators_own_time_on_both_threads():
 
 
 def convolving(trials):
-    """Each step has a new shape, and a convolution of 2 ms. A trial takes 3 ms, and the host waits for it."""
+    """Each step has a new shape, and a convolution of 2 ms.
+
+    A search compiles for 0.5 s. Each trial takes 3 ms and ends with a change of layout, for which the host waits.
+    """
     trace, now = Trace(), S
     for step in range(20):
-        began, now = now, trace.kernel(ADD, now, MS)
+        began, now = now, trace.kernel(ADD, now, MS) + bool(trials) * 500 * MS
         for _ in range(trials):
             end = trace.kernel("sm90_xmma_fprop_implicit_gemm_cudnn", now + 10 * US, 3 * MS, grid=100 + step)
-            trace.call("cudaEventSynchronize", now + 11 * US, now := end)
+            end = trace.kernel("cudnn::nhwcToNchwKernel", end, 10 * US, call=now + 11 * US)
+            trace.call("cudaEventSynchronize", now + 12 * US, now := end)
         now = trace.kernel("sm90_xmma_fprop_implicit_gemm_cudnn", now + 10 * US, 2 * MS, grid=100 + step)
         trace.range("step", began, now := trace.kernel(ADD, now, MS))
     return analyze(trace.write(), output=f"with{trials}")
@@ -183,7 +216,7 @@ def convolving(trials):
 def test_cudnns_benchmark_is_named_only_where_it_searches_again():
     fix = row(convolving(trials=6), "FROM plan WHERE position = 1")
     assert fix["code"] == "cudnn_benchmark"
-    assert fix["after_low_ns"] < 4.1 * MS < fix["after_high_ns"] < 6 * MS
+    assert fix["after_low_ns"] < 4.1 * MS < fix["after_high_ns"] < 10 * MS
     assert not rows(convolving(trials=0), "FROM fixes WHERE code = 'cudnn_benchmark'")
 
 

@@ -134,6 +134,29 @@ print(sys.getswitchinterval())
     assert '["line", "app.py", "work", 5]' in samples
 
 
+def test_python_in_autograds_thread_is_sampled_as_part_of_the_backward_pass():
+    """On a CPU there is no such thread, so a bare one stands in for it."""
+    Path("torch/autograd").mkdir(parents=True)
+    Path("torch/autograd/graph.py").write_text("""\
+import _thread, time
+def run_backward(hook):
+    _thread.start_new_thread(hook, (1,))
+    time.sleep(1)
+""")
+    _, samples = sampled(
+        LOADS_DRIVER
+        + """\
+from torch.autograd.graph import run_backward
+while not any(name.startswith("samples") for name in os.listdir()): work(0.1)
+run_backward(work)
+"""
+    )
+    lines = [json.loads(line) for line in samples.splitlines()]
+    functions = [frame[2] for line in lines for frame in line["frames"]]
+    stacks = [[functions[frame] for frame in stack] for line in lines for stack in line["stacks"]]
+    assert ["work", "run_backward", "<module>"] in stacks
+
+
 def test_threads_that_vie_for_the_gil_keep_their_switch_interval():
     printed, _ = sampled(
         LOADS_DRIVER

@@ -32,7 +32,7 @@ CREATE TABLE step_events (
     inferred_phase_id BIGINT, -- As in `launches`; for the host's work, that of the activity which follows.
     blocks BIGINT,        -- The size of the kernel's grid.
     steady_shape BOOLEAN, -- Whether nine in ten steps of the class launch that kernel with that grid.
-    host_cause VARCHAR,   -- For the host's work or a wait for input: as `cause` in `host_time`.
+    host_cause VARCHAR,   -- For the host's work, a wait for input or a compiler's launch: as `cause` in `host_time`.
     host_operator VARCHAR, -- Likewise the operator.
     host_function VARCHAR, -- Likewise the function.
     host_location VARCHAR, -- Likewise the line.

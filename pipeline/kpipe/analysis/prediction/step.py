@@ -153,8 +153,10 @@ class Step:
         least_j = np.minimum(above_idle_j, at_full_power_j) * after.same_work[chosen]
         kept_j = np.maximum(above_idle_j * after_s / before_s, least_j)
         joules -= (above_idle_j - kept_j).sum() / before.simulation.timed_steps
-        most_w = max(limit_w, 1e9 * before.gpu["before_j"] / before.gpu["before_ns"]) if limit_w else math.inf
-        return float(min(joules - idle_w * saved_ns / 1e9, most_w * (before.gpu["before_ns"] - saved_ns) / 1e9))
+        before_w = 1e9 * before.gpu["before_j"] / before.gpu["before_ns"]
+        least_w, most_w = min(idle_w, before_w), max(limit_w, before_w) if limit_w else math.inf
+        step_s = (before.gpu["before_ns"] - saved_ns) / 1e9
+        return float(min(max(joules - idle_w * saved_ns / 1e9, least_w * step_s), most_w * step_s))
 
     def _joules_with_interval(self, by_case: Mapping[Case, list[Timeline]], error_ns: float) -> list[float] | None:
         """Return the low end, the likely value and the high end. An error in the time costs idle power."""

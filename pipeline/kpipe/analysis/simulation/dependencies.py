@@ -110,6 +110,11 @@ class _Builder:
     def _described(self, place: int | None) -> Place:
         return self._track.places[place] if self._track and place is not None else Place()
 
+    def _compiler_at(self, time_ns: int) -> int | None:
+        """Return the host's place if that is in a compiler, which launches kernels of its own to choose among them."""
+        place = int(self._track.at(np.array(time_ns))) if self._track else NONE
+        return place if place != NONE and self._described(place).cause == Cause.COMPILING else None
+
     def _add_loader_wait(self, start_ns: int, end_ns: int, tid: int, place: int | None) -> None:
         wait = self._append("loader", start_ns, end_ns, tid, None)
         wait.own_ns, wait.not_before_ns, wait.place = 0, end_ns, place
@@ -176,7 +181,7 @@ class _Builder:
         # Work can begin before its call has returned. The rest of the call is then an event of its own.
         split_ns = max(first.call_ns, min(first.call_end_ns, first.start_ns))
         launch, chain = self._add_call("launch", first.call_ns, split_ns, first.tid)
-        launch.activity_id = first.activity_id
+        launch.activity_id, launch.place = first.activity_id, self._compiler_at(first.call_ns)
         plain_ns = GRAPH_LAUNCH_NS + GRAPH_NODE_NS * len(activities)
         is_queued = first.start_ns - first.call_end_ns > _FAR_BEHIND_NS
         if (blocks or is_queued) and launch.own_ns > _SLOW_CALL * self._usual_call_ns:

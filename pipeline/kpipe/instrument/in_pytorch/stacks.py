@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
 import sys
 import time
@@ -12,6 +13,7 @@ from . import places
 
 _OTHER_THREADS_EVERY = 4  # samples of the main one
 _DEEPEST = 300
+_WAITS_FOR_AUTOGRAD = "torch/autograd/graph.py", "torch/autograd/__init__.py"
 _NOTABLE_COLLECTION_NS = 100_000
 _MAY_DEADLOCK = (3, 11) <= sys.version_info < (3, 11, 9)  # if garbage is collected inside sys._current_frames
 
@@ -27,18 +29,34 @@ def current_frames() -> dict[int, Any]:
         gc.enable()
 
 
+def _pythons_threads() -> dict[int, int]:
+    """Return the system's id of each thread that Python has started. It makes dummies for the others."""
+    known = list(getattr(sys.modules.get("threading"), "_active", {}).items())
+    return {ident: each.native_id for ident, each in known if each.native_id and type(each).__name__ != "_DummyThread"}
+
+
+def _stack(frame: Any) -> tuple[Any, ...]:
+    stack: list[Any] = []
+    while frame and len(stack) < 3 * _DEEPEST:
+        code = frame.f_code
+        stack += code.co_filename, code.co_name, frame.f_lineno
+        frame = frame.f_back
+    return tuple(stack)
+
+
 def _read(threads: dict[int, int]) -> list[tuple[int, int, tuple[Any, ...]]]:
-    """Return each thread's id, instruction and stack. No frame outlives this, as it would keep its tensors alive."""
-    found = []
-    for ident, frame in current_frames().items():
-        if ident in threads:
-            instruction = frame.f_lasti
-            stack: list[Any] = []
-            while frame and len(stack) < 3 * _DEEPEST:
-                code = frame.f_code
-                stack += code.co_filename, code.co_name, frame.f_lineno
-                frame = frame.f_back
-            found.append((threads[ident], instruction, tuple(stack)))
+    """Return each thread's id, instruction and stack. No frame outlives this, as it would keep its tensors alive.
+
+    On a GPU, autograd's thread runs the backward pass. Any Python there goes on top of the stack that waits for it.
+    """
+    found, frames = [], current_frames()
+    del frames[_thread.get_ident()]
+    for ident in frames.keys() & threads.keys():
+        stack = _stack(frames[ident])
+        if len(frames) > 1 and stack[0].endswith(_WAITS_FOR_AUTOGRAD):
+            autograds = frames.keys() - threads.keys() - _pythons_threads().keys()
+            stack = _stack(frames[min(autograds)] if autograds else None) + stack
+        found.append((threads[ident], frames[ident].f_lasti, stack))
     return found
 
 
@@ -80,8 +98,7 @@ class Stacks:
         self._rounds += 1
         threads = self._main
         if not self._rounds % _OTHER_THREADS_EVERY:
-            others = list(getattr(sys.modules.get("threading"), "_active", {}).items())
-            threads = {ident: thread.native_id for ident, thread in others if thread.native_id} | threads
+            threads = _pythons_threads() | threads
         now = time.time_ns()
         for tid, instruction, stack in _read(threads):
             number = self._number(stack)

@@ -24,6 +24,7 @@ _TIME = figure("Time", "step_ns", units.duration)
 _RATES = [figure("Items a second", "items_per_s", units.digits), figure("Per item", "energy_per_item_j", units.joules)]
 _CLASSES = [
     text("Class", "name"),
+    text("Lines", "lines"),
     figure("Steps", "steps"),
     figure("As traced", "step_ns", units.duration),
     figure("Busy", "step_busy_ns", units.duration),
@@ -110,6 +111,8 @@ class Step:
     def classes(self) -> list[Section]:
         """Return the tables of the classes and of a server's batch sizes, where there are several."""
         classes = answer(self._connection, "listed_classes", where=self._own)
+        if sum(bool(row["lines"]) for row in classes) < 2:  # as in `generate`, where one line runs them all
+            classes = [{**row, "lines": None} for row in classes]
         batches = answer(self._connection, "by_batch_size", where=self._own)
         sections = [table_section(classes, _CLASSES, MOST_CLASSES, "step_classes")] if len(classes) > 1 else []
         if len(batches) > max(1, len(classes)):

@@ -15,16 +15,17 @@ from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 NEEDS = [needs.framework("pytorch")]
 _FEWEST_TRIALS = 3  # in a search
 _KERNEL_SPEED = (0.6, 0.9, 1)  # of the algorithm that cuDNN's heuristics choose, beside the fastest
-_HOST_LEFT = (0.4, 0.15, 0.05)  # of a search, since a new shape still needs one plan
+_ONE_PLAN_NS = (5e6, 5e5, 1e5)  # which a new shape still needs. A search also compiles kernels, which takes far longer
 
 
 def claimed(traced: Traced) -> Array:
     """Return all events of the searches: from the last other kernel up to the last wait among convolutions."""
+    is_main = traced.is_kernel & ~traced.with_trait("helper")
     is_convolution = traced.of_class("category", "convolution")
-    stretch = np.cumsum(traced.is_kernel & ~is_convolution & ~traced.with_trait("helper"))
+    stretch = np.cumsum(is_main & ~is_convolution)
     is_wait = traced.where("kind", "wait") & traced.where("launch_id", None)
     positions = np.arange(len(stretch))
-    last_kernel = np.maximum.accumulate(positions * traced.is_kernel)
+    last_kernel = np.maximum.accumulate(positions * is_main)
     trials = np.unique(last_kernel[is_wait & is_convolution[last_kernel]])
     last_wait = np.zeros(stretch[-1] + 1, np.int64)
     np.maximum.at(last_wait, stretch[is_wait], positions[is_wait])
@@ -37,15 +38,18 @@ def _change(timeline: Timeline, case: Case) -> None:
     traced, searches = timeline.traced, claimed(timeline.traced)
     changes.drop_kernels(timeline, searches & traced.is_kernel, with_dispatch=False)
     changes.stop_waiting(timeline, searches)
-    timeline.graph.own_ns[searches & traced.where("kind", "host")] *= _HOST_LEFT[case]
+    on_host, own_ns = searches & traced.where("kind", "host"), timeline.graph.own_ns
+    search = np.cumsum(~searches)[on_host]
+    own_ns[on_host] *= np.minimum(1, _ONE_PLAN_NS[case] / np.bincount(search, own_ns[on_host])[search].clip(min=1))
     changes.scale_kernels(timeline, np.where(traced.of_class("category", "convolution"), _KERNEL_SPEED[case], 1))
 
 
 def propose(step: Step) -> Proposal | None:
-    """Propose it if there are such searches, and the convolutions' shapes vary."""
+    """Propose it if there are such searches, and not just a program that waits for each of its convolutions."""
     traced = step.slowest.traced
-    trials = claimed(traced) & traced.is_kernel
-    if not (trials & traced.has_varying_shape).any():
+    searches = claimed(traced)
+    trials, builds_plans = searches & traced.is_kernel, traced.is_stall & traced.in_operator("convolution")
+    if not (searches & (traced.has_varying_shape | builds_plans)).any():
         return None
     return Proposal(
         "Do not let cuDNN tune itself for every shape",

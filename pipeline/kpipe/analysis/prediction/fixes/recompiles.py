@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kpipe.analysis.prediction import changes
 from kpipe.analysis.prediction.fixes import Proposal, attention_backend, host_place_of
 from kpipe.analysis.prediction.needs import Need
 from kpipe.analysis.prediction.step import Step
@@ -27,8 +28,11 @@ def claimed(traced: Traced) -> Array:
 
 
 def _change(timeline: Timeline, case: Case) -> None:
-    timeline.graph.own_ns[claimed(timeline.traced)] = 0
-    timeline.graph.own_ns[timeline.traced.is_kernel] *= _KERNEL_TIME[case]
+    traced, graph = timeline.traced, timeline.graph
+    is_compilers = traced.where("kind", "launch") & traced.where("host_cause", "compiling")
+    changes.drop_kernels(timeline, traced.is_kernel & is_compilers[graph.first_followed()])
+    graph.own_ns[claimed(traced)] = 0
+    graph.own_ns[traced.is_kernel] *= _KERNEL_TIME[case]
 
 
 def propose(step: Step) -> Proposal | None:
