@@ -38,6 +38,7 @@ class Trial(Measurement):
     note: str | None
     seconds: float
     is_whole_cycle: bool  # whether the steps' times include their share of what lies between them
+    base_position: int | None = None
     speedup: float | None = None
     speedup_low: float | None = None
     speedup_high: float | None = None

@@ -57,10 +57,22 @@ def _details(row: Row, before: Row) -> list[str]:
         details.append(f"{' → '.join(peaks)} at the peak")
     if row["output_error"] or row["gradient_error"]:
         details.append(f"off by: {_errors(row)}")
+        if row["choice"] == "same_numbers" and row["output_spread"]:
+            details.append(f"rounding alone moves the output by {units.relative(row['output_spread'])}")
     if row["payback_steps"]:
         steps = units.count(int(row["payback_steps"]), "step")
         details.append(f"compiling takes {units.duration(row['warm_up_ns'])}, and pays after {steps}")
     return details
+
+
+def _gain(row: Row) -> str:
+    """Where the interval is wide beside the gain, the mean would claim too much and is left out."""
+    speedup, low, high = row["speedup"], max(1, row["speedup_low"]), row["speedup_high"]
+    if max(high / speedup, speedup / row["speedup_low"]) <= _SURE_ENOUGH:
+        return f"{speedup:.2f} times as fast"
+    if high - low <= 2 * _WIDE * (speedup - 1):
+        return f"{speedup:.1f} times as fast ({low:.1f} to {high:.1f})"
+    return f"{low:.2f} to {high:.2f} times as fast"
 
 
 def workload(run: Run) -> str:
@@ -74,9 +86,6 @@ def choices(run: Run, connection: Connection) -> list[Choice]:
     found = []
     for name in (name for name in _CHOICES if name in rows):
         row, before = rows[name], rows["unchanged"]
-        gain = f", {row['speedup']:.2f} times as fast"
-        if max(row["speedup_high"] / row["speedup"], row["speedup"] / row["speedup_low"]) > _SURE_ENOUGH:
-            gain = f", {max(1, row['speedup_low']):.2f} to {row['speedup_high']:.2f} times as fast"
         lines = [
             {**line, "where": f"{line['placement']} {'at ' * line['placement'].startswith('in ')}{line['location']}"}
             if line["location"]
@@ -88,7 +97,7 @@ def choices(run: Run, connection: Connection) -> list[Choice]:
         ]
         flag = " --lower-precision" * (name == "lower_precision")
         command = f"kpipe run {shlex.quote(str(run.path))}{flag} -- {workload(run)}"
-        found.append(Choice(f"{_CHOICES[name]}: {measured(row)}{gain}", _details(row, before), lines, command))
+        found.append(Choice(f"{_CHOICES[name]}: {measured(row)}, {_gain(row)}", _details(row, before), lines, command))
     return found
 
 

@@ -6,6 +6,7 @@ CREATE TABLE trials (
     code VARCHAR,             -- As in `fixes`.
     title VARCHAR,            -- The change in a few words, or both if two were tried as one.
     on_top_of VARCHAR,        -- The codes of the other changes that were made with it.
+    base_position INTEGER,    -- The kept trial that it was compared with, or NULL for the unchanged program.
     status VARCHAR,           -- kept, no_gain, differs (it changed results that it should keep), failed or timed_out.
     lowers_precision BOOLEAN, -- Whether it, or a change under it, does.
     predicted_ns DOUBLE,      -- The step that the trace predicts for all these changes, if it proposes this one.
@@ -18,7 +19,7 @@ CREATE TABLE trials (
     speedup_low DOUBLE,       -- Low end of the interval that decided it: 99% if the gain was predicted, and else 99.9%.
     speedup_high DOUBLE,      -- High end.
     step_energy_j DOUBLE,     -- The measured energy of a step, on all its GPUs.
-    peak_memory_bytes BIGINT, -- The most that tensors took in those steps, if those included about the largest batch.
+    peak_memory_bytes BIGINT, -- The most that tensors took in those steps, if those included about the largest batch. CUDA graphs count with their whole pool.
     warm_up_ns DOUBLE,        -- The time that it costs once, as for compiling with an empty cache.
     payback_steps DOUBLE,     -- The steps after which its gain has made up for that.
     output_error DOUBLE,      -- How far the models' outputs are from the unchanged program's.
@@ -33,7 +34,7 @@ CREATE TABLE trials (
     seconds DOUBLE            -- How long the trial took.
 );
 
-SELECT position, code, title, on_top_of, status, lowers_precision, predicted_ns, before_ns, step_ns, step_low_ns,
+SELECT position, code, title, on_top_of, base_position, status, lowers_precision, predicted_ns, before_ns, step_ns, step_low_ns,
     step_high_ns, steps, speedup, speedup_low, speedup_high, step_energy_j, peak_memory_bytes, warm_up_ns,
     if(status = 'kept', ceil(warm_up_ns / (step_ns * (speedup - 1))), NULL) AS payback_steps, output_error, loss_error,
     gradient_error, update_error, output_spread, gradient_spread, snippet, location, note, seconds

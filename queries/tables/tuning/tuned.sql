@@ -17,9 +17,11 @@ CREATE TABLE tuned (
     payback_steps DOUBLE,     -- The steps after which compiling has made up for that.
     output_error DOUBLE,      -- As in `trials`.
     gradient_error DOUBLE,    -- Likewise.
+    output_spread DOUBLE,     -- Likewise.
     changes VARCHAR           -- JSON of what `kpipe run` makes.
 );
 
 SELECT choice, codes, step_ns, step_low_ns, step_high_ns, speedup, speedup_low, speedup_high, time_share, step_energy_j, peak_memory_bytes, warm_up_ns,
-    ceil(warm_up_ns / nullif(step_ns * (speedup_by_compiling - 1), 0)) AS payback_steps, output_error, gradient_error, changes
+    ceil(warm_up_ns / nullif(step_ns * (speedup_by_compiling - 1), 0)) AS payback_steps, output_error, gradient_error,
+    output_spread, changes
 FROM _tuned ORDER BY choice DESC;

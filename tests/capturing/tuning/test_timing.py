@@ -191,6 +191,7 @@ def test_the_tables_have_each_measurement_beside_its_prediction(tmp_path):
     assert (
         value(run, "SELECT predicted_ns FROM trials WHERE on_top_of IS NULL AND code = 'fuse'") == fix["main_after_ns"]
     )
+    assert mapping(run, "SELECT position, base_position FROM trials") == {1: None, 2: 1, 3: None}
     assert "With lower precision: 16.4 ms ±1%, 2.50 times as fast" in cli("show", run.path).stdout
 
 

@@ -89,6 +89,7 @@ class Record:
             code=trial.new[-1].code,
             title=", with ".join([first, *(title[0].lower() + title[1:] for title in others)]),
             on_top_of=", ".join(each.code for each in trial.setup[:-1]) or None,
+            base_position=self._search.done.index(way[-1]) + 1 if (way := self._search.way_to(trial.base)) else None,
             status=trial.status,
             lowers_precision=changes.lowers_precision(trial.setup),
             before_ns=self._step_ns(trial.before),

@@ -22,7 +22,7 @@ _GOOD_ENOUGH = 0.03  # a standard error of the speed-up
 _MOST_FRUITLESS_STARTS = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """`new` has the changes that `setup` has and `base` lacks. The last of them gives the trial its name."""
 

@@ -13,6 +13,7 @@ from kpipe.store.run import Run
 _COLUMNS = [
     figure("", "position"),
     text("Change", "title"),
+    Column("On", "base_position", lambda row: str(row["base_position"] or "")),
     figure("Before", "before_ns", units.duration),
     figure("Predicted", "predicted_ns", units.duration),
     Column("Measured", "step_ns", trial_words.measured),

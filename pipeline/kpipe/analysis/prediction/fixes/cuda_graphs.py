@@ -106,14 +106,17 @@ class CudaGraphs(LiveChange):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._compiled: dict[Any, Any] = {}  # by model
+        self._first_beside: set[LiveChange] | None = None
 
     def offers(self) -> list[Offer]:
         subject, models = self.subject, self.subject.used_models
         if subject.device.type != "cuda" or subject.is_compiled or any(model.shapes_vary for model in models):
             return []
+        if any(model.results.are_kept for model in models):  # each replay would overwrite them
+            return []
         lines = [model.compiling_line(mode="reduce-overhead") for model in models]
         settings = {"models": sorted({model.class_name for model in models})}
-        return [Offer("Compile with CUDA graphs", lines, settings, is_long_shot="cuda_graphs" not in subject.proposed)]
+        return [Offer("Compile to CUDA graphs", lines, settings, is_long_shot="cuda_graphs" not in subject.proposed)]
 
     def make(self) -> None:
         for model in self.subject.models_of(self.settings["models"]):
@@ -122,3 +125,13 @@ class CudaGraphs(LiveChange):
     def undo(self) -> None:
         for model in self._compiled:
             model.inner = model.original
+
+    def uncounted_bytes(self, made: set[LiveChange]) -> int | None:
+        """A replay works in a pool and allocates nothing. All graphs share that, so only the first ones' is known."""
+        import torch
+
+        self._first_beside = self._first_beside or made
+        pools = [each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"])]
+        return (
+            sum(each["total_size"] - each["allocated_size"] for each in pools) if made == self._first_beside else None
+        )

@@ -76,7 +76,7 @@ class Tf32(LiveChange):
             return []
         line = subject.first_line('torch.set_float32_matmul_precision("high")')
         in_trainer = subject.framework == "transformers"
-        return [Offer("TF32 for matrix products", [subject.trainer_setting("tf32=True") if in_trainer else line])]
+        return [Offer("TF32 matrix products", [subject.trainer_setting("tf32=True") if in_trainer else line])]
 
     def make(self) -> None:
         import torch

@@ -54,6 +54,10 @@ class LiveChange:
     def undo(self) -> None:
         """Leave the program as it was. `make` may follow again."""
 
+    def uncounted_bytes(self, made: set[LiveChange]) -> int | None:
+        """Return the memory that it uses beside these changes and that PyTorch's peak misses, or None if unknown."""
+        return 0
+
 
 def kinds() -> dict[str, type[LiveChange]]:
     """Return by name the subclasses that have come to the workload."""

@@ -20,6 +20,7 @@ from ..log import CannotRecord
 from ..whereabouts import Place
 from . import names
 from .change import Line
+from .lifetimes import Lifetimes
 
 Function = Callable[..., Any]
 _TRAINERS = {
@@ -47,6 +48,7 @@ class Model:
         self._is_named = False
         self.called_at: dict[Place | None, bool] = {}  # whether each line calls it directly, or through a library
         self.returns_loss = False
+        self.results = Lifetimes()
         self.is_generating = False
         self.product_dtypes: set[Any] = set()  # of its matrix products and convolutions
         self.input_shapes: set[tuple[Any, ...]] = set()

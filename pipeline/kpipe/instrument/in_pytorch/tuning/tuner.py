@@ -50,6 +50,7 @@ class Tuner:
         self._order, self._report = Order([], 0), Report()
         self._checked: set[tuple[Model, bool]] = set()
         self._rank = self._number = self._compile_limit = 0  # the second is that of the order
+        self._steps = 0  # in all orders
         self._compiling_orders: set[int] = set()
         for change in self._changes(action.changes):
             change.make()
@@ -124,8 +125,7 @@ class Tuner:
             return self._survey(model, arguments, keywords)
         return model.call(*arguments, **keywords)
 
-    @staticmethod
-    def _survey(model: Model, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _survey(self, model: Model, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Call a model, and note from where, with what, and in which precision it works."""
         model.called_at[whereabouts.here()] = whereabouts.is_called_directly()
         model.is_generating |= "transformers.generation.utils" in whereabouts.callers()
@@ -135,6 +135,7 @@ class Tuner:
         with nullcontext() if model.product_dtypes else checking.noting_products(model, model.product_dtypes):
             result = model.call(*arguments, **keywords)
         model.returns_loss = isinstance(result, dict) and "loss" in result
+        model.results.note(result, self._steps)
         return result
 
     def _check(self, model: Model, inputs: Any) -> None:
@@ -220,6 +221,11 @@ class Tuner:
         event.record(torch.cuda.current_stream(self._subject.device))
         return event
 
+    def _peak_memory_bytes(self) -> int | None:
+        parts = [each.uncounted_bytes(set(self._made)) for each in self._made]
+        peak: int = torch.cuda.max_memory_allocated(self._subject.device)
+        return None if None in parts else peak + sum(filter(None, parts))
+
     def _time_steps(self) -> Iterator[None]:
         subject, report, compiled = self._subject, self._report, compilations()
         on_gpu = subject.device.type == "cuda"
@@ -232,6 +238,7 @@ class Tuner:
         for _ in range(self._order.steps):
             report.calls.append(0)
             report.work.append(0)
+            self._steps += 1
             yield
             if report.has_ended:
                 del report.calls[-1], report.work[-1]
@@ -241,7 +248,7 @@ class Tuner:
             ended_ns = time.time_ns()
             torch.cuda.synchronize(subject.device)
             report.backlog_ns = time.time_ns() - ended_ns
-            report.peak_memory_bytes = torch.cuda.max_memory_allocated(subject.device)
+            report.peak_memory_bytes = self._peak_memory_bytes()
             report.gpu = f"GPU-{getattr(torch.cuda.get_device_properties(subject.device), 'uuid', '')}"
         report.end_ns, report.has_compiled = time.time_ns(), compilations() > compiled
         report.times_ns = [1e6 * a.elapsed_time(b) if on_gpu else b - a for a, b in zip(moments, moments[1:])]
