@@ -130,6 +130,13 @@ def test_recompiling_is_told_who_and_why():
     assert fix["after_ns"] == pytest.approx(10 * MS, rel=0.06)
 
 
+def test_compiling_a_backward_pass_is_compiling():
+    backward = ("torch/_inductor/compile_fx.py", "bw_compiler"), ("torch/autograd/__init__.py", "backward"), 21
+    trace, samples = serial({backward: 200})
+    fix = row(analyze(trace, written(samples)), "FROM plan WHERE position = 1")
+    assert (fix["code"], fix["location"]) == ("recompiles", "train.py:21")
+
+
 def test_the_kernels_that_a_compiler_tries_go_with_the_compiling():
     """It compiles for 100 ms, and then tries ten kernels of 2 ms. The step's own work takes 10 ms."""
     trace, samples, now = Trace(), Samples(), S

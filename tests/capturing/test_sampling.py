@@ -134,6 +134,13 @@ print(sys.getswitchinterval())
     assert '["line", "app.py", "work", 5]' in samples
 
 
+def test_code_that_a_library_makes_from_a_string_is_not_the_users():
+    _, samples = sampled(
+        LOADS_DRIVER + """while not any(name.startswith("samples") for name in os.listdir()): exec("work(0.1)")"""
+    )
+    assert '["plumbing", "<string>", "<module>", 1]' in samples
+
+
 def test_python_in_autograds_thread_is_sampled_as_part_of_the_backward_pass():
     """On a CPU there is no such thread, so a bare one stands in for it."""
     Path("torch/autograd").mkdir(parents=True)

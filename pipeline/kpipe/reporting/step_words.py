@@ -50,7 +50,7 @@ def headline(gpu: Row) -> str:
     if not is_plain:
         return f"{title}: {cost} as traced"
     how = "measured" if gpu["plain_step_method"] == "measured" else "estimated"
-    return f"{title}: {cost} without the profiler ({how}; traced: {gpu['step_ns'] / max(ns, 1) - 1:+.0%})"
+    return f"{title}: {cost} without the profiler ({how}; traced: {gpu['step_ns'] / max(ns, 1) - 1:+z.0%})"
 
 
 def busy_share(gpu: Row) -> float:

@@ -72,12 +72,15 @@ def _place(stack: Sequence[_Frame]) -> _Place:
 
 
 def _slices(lines: Sequence[_Line]) -> Iterator[tuple[int, int, int, _Place]]:
-    """Yield one process's samples, with the garbage collector's runs cut out of its main thread's."""
+    """Yield one process's samples, with the garbage collector's runs cut out of its main thread's.
+
+    A compiler's garbage is part of compiling.
+    """
     frames = [frame for line in lines for frame in line.frames]
     places = [_place([frames[number] for number in stack]) for line in lines for stack in line.stacks]
     collections = sorted(each for line in lines for each in line.collections)
     for tid, start_ns, end_ns, stack in (sample for line in lines for sample in line.samples):
-        if lines[0].stream.startswith(f"{tid}-"):
+        if lines[0].stream.startswith(f"{tid}-") and places[stack]["cause"] != Cause.COMPILING:
             during = collections[bisect_right(collections, (start_ns,)) : bisect_right(collections, (end_ns,))]
             for began_ns, ended_ns in during:
                 yield tid, start_ns, began_ns, places[stack]

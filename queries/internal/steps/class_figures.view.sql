@@ -1,6 +1,6 @@
 -- The rows of `step_classes`, less what depends on the items. The main class's time with no profiler is in `summary`.
 WITH simulated AS (
-    SELECT class_id, greatest(step_ns - with_tracing_ns + simulated_ns, least(step_ns, simulated_ns)) AS simulated_ns
+    SELECT class_id, step_ns - (with_tracing_ns - simulated_ns) * least(1, step_ns / with_tracing_ns) AS simulated_ns
     FROM _simulated_steps WHERE knows_cost_of_tracing
 )
 SELECT c.*, rank_of(c.process) AS rank, steps * step_ns / sum(steps * step_ns) OVER (PARTITION BY c.process, c.gpu) AS time_share,

@@ -114,6 +114,19 @@ def test_a_step_can_be_named_and_a_run_may_have_none():
     assert "The nearest are 'attention'" in cli("analyze", "run", "--step=atention", status=1).stderr
 
 
+def test_the_cost_of_tracing_is_taken_off_though_a_simulated_step_is_a_slow_one():
+    """Tracing takes 5 of the 20 µs of each of 4,000 calls. One of the two steps that are simulated also stalls."""
+    trace, now = Trace(), 0
+    for stall_ms in 0, 0, 50, 0:
+        began = now
+        for launch in range(4000):
+            now += 20 * US + (launch == 50) * stall_ms * MS
+            end = trace.kernel("abc"[launch % 3], now + 3 * US, 2 * US, call=now)
+        trace.range("step", began + 10 * US, end)
+    tracing_ns = value(analyze(trace.write()), "SELECT step_ns - plain_step_ns FROM summary")
+    assert tracing_ns == pytest.approx(20 * MS, rel=0.2)
+
+
 def test_the_cost_of_tracing_is_taken_off_only_where_the_host_is_the_limit():
     for kernel_ns, plain_ns in (2 * US, 3 * 15 * US), (40 * US, 3 * 41 * US):
         trace = Trace()

@@ -195,7 +195,9 @@ class Step:
             _GUESS_ERROR * has_guesses * saved_ns,
         )
         profilers_ns = self.is_as_traced * (1 - _HOST_WITHOUT_PROFILER) * on_host * after_ns
-        low_ns = after_ns - math.hypot(max(savings) - saved_ns, error_ns, profilers_ns)
+        # Where the simulated steps are shorter than the mean one, the change may save its share of the rest too.
+        unexplained_ns = saved_ns * max(0, before_ns / self.slowest.step_ns - 1)
+        low_ns = after_ns - math.hypot(max(savings) - saved_ns, error_ns, profilers_ns, unexplained_ns)
         floor_ns = min(after_ns, max(each.floor_ns for each in likely))
         low_j, after_j, high_j = self._joules_with_interval(by_case, error_ns) or (None, None, None)
         return Prediction(

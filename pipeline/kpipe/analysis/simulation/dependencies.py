@@ -123,7 +123,7 @@ class _Builder:
         """Add the gap between two calls, with an event for each phase in it, and in a long one for each place."""
         times = self._phases.times_ns
         for until_ns in *times[bisect_right(times, start_ns) : bisect_right(times, end_ns)], end_ns:
-            places = self._places_in(start_ns, until_ns) or [(None, until_ns - start_ns)]
+            places = self._places_in(start_ns, until_ns) or [(self._compiler_at(start_ns), until_ns - start_ns)]
             for place, ns in sorted(
                 places, key=lambda each: self._described(each[0]).cause == Cause.WAITING_FOR_LOADER
             ):

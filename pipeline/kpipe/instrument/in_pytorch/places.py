@@ -19,7 +19,9 @@ _FRAMEWORKS = re.compile(r"(torch|torchgen|functorch|triton|sympy|numpy|cupyx?|j
 def describe(file_name: str) -> tuple[str, str]:
     """Return a file's role, and its path from the working folder or from the top of its package."""
     path = Path(file_name).absolute()
-    if (file_name.startswith("<") and file_name not in ("<string>", "<stdin>")) or "/torchinductor_" in str(path):
+    # Libraries make code from strings too, as dataclasses does.
+    is_typed_in = file_name == "<stdin>" or (file_name == "<string>" and sys.argv[:1] == ["-c"])
+    if (file_name.startswith("<") and not is_typed_in) or "/torchinductor_" in str(path):
         return PLUMBING, path.name
     if installed := _INSTALLED.fullmatch(str(path)):
         return PLUMBING if _FRAMEWORKS.match(installed[1]) else LIBRARY, installed[1]

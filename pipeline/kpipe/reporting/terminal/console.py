@@ -66,7 +66,7 @@ class Screen:
         if style:
             self._console.print(text, style=style, soft_wrap=True)
         else:
-            self._console.file.write(f"{text}\n")
+            print(text, file=self._console.file, flush=True)  # a job's log has both streams, which must stay in order
 
     def line(self, text: str = "", style: str = "") -> None:
         """Print one line, which is never broken, so that a command in it can be copied."""

@@ -111,7 +111,7 @@ class Step:
     def classes(self) -> list[Section]:
         """Return the tables of the classes and of a server's batch sizes, where there are several."""
         classes = answer(self._connection, "listed_classes", where=self._own)
-        if sum(bool(row["lines"]) for row in classes) < 2:  # as in `generate`, where one line runs them all
+        if len({row["lines"] for row in classes} - {None}) < 2:  # as in `generate`, where one line runs them all
             classes = [{**row, "lines": None} for row in classes]
         batches = answer(self._connection, "by_batch_size", where=self._own)
         sections = [table_section(classes, _CLASSES, MOST_CLASSES, "step_classes")] if len(classes) > 1 else []

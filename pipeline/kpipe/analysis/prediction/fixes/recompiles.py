@@ -29,9 +29,9 @@ def claimed(traced: Traced) -> Array:
 
 def _change(timeline: Timeline, case: Case) -> None:
     traced, graph = timeline.traced, timeline.graph
-    is_compilers = traced.where("kind", "launch") & traced.where("host_cause", "compiling")
+    is_compilers = traced.where("host_cause", "compiling") & ~attention_backend.claimed(traced)
     changes.drop_kernels(timeline, traced.is_kernel & is_compilers[graph.first_followed()])
-    graph.own_ns[claimed(traced)] = 0
+    graph.own_ns[is_compilers] = 0
     graph.own_ns[traced.is_kernel] *= _KERNEL_TIME[case]
 
 
