@@ -9,8 +9,8 @@ from kpipe.core.database import Connection, Row
 from kpipe.store.run import Run
 
 _CHOICES = {"same_numbers": "With the same numbers", "lower_precision": "With lower precision"}
-_WIDE = 0.2  # half an interval, as a share of the mean
-_NEARLY_ALL, _SURE_ENOUGH = 0.9, 1.05
+_WIDE = 0.5  # half an interval, as a share of the mean
+_NEARLY_ALL, _SURE_ENOUGH, _LARGE_GAIN = 0.9, 1.05, 2
 _STATUS = {"kept": "kept", "no_gain": "no gain", "differs": "rejected", "failed": "failed", "timed_out": "timed out"}
 
 
@@ -66,11 +66,11 @@ def _details(row: Row, before: Row) -> list[str]:
 
 
 def _gain(row: Row) -> str:
-    """Where the interval is wide beside the gain, the mean would claim too much and is left out."""
+    """Where the gain is small or its interval wide, the mean would claim too much and is left out."""
     speedup, low, high = row["speedup"], max(1, row["speedup_low"]), row["speedup_high"]
     if max(high / speedup, speedup / row["speedup_low"]) <= _SURE_ENOUGH:
         return f"{speedup:.2f} times as fast"
-    if high - low <= 2 * _WIDE * (speedup - 1):
+    if speedup >= _LARGE_GAIN and high - low <= _WIDE * (speedup - 1):
         return f"{speedup:.1f} times as fast ({low:.1f} to {high:.1f})"
     return f"{low:.2f} to {high:.2f} times as fast"
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from kpipe.capturing.tuning.record import Record
 from kpipe.capturing.tuning.sampling import Sampler
 from kpipe.capturing.tuning.search import Search
 from kpipe.capturing.tuning.trial import Trials
+from kpipe.instrument.in_pytorch.tuning.change import Line, Offer
 from kpipe.instrument.in_pytorch.tuning.orders import Report
 from support import FIXTURES, analyze, cli, mapping, row, value
 
@@ -42,9 +44,9 @@ class Program:
         self.step += order.steps
         if self.step > self.length:
             self.end()
-        made, line = {name for name, _ in order.changes}, {"location": "a.py:1", "placement": "after", "snippet": "x"}
+        made, line = {name for name, _ in order.changes}, Line("a.py:1", "after", "x")
         offers = [
-            (name, {"title": name, "lines": [line], "settings": {"n": n}, "is_long_shot": False})
+            (name, asdict(Offer(name, [line], {"n": n}, compiles_little=name == "Compile")))
             for n, name in enumerate(self.offers)
         ]
         times = [1e6 * self.step_ms(made, step) for step in steps]
@@ -167,6 +169,18 @@ def test_the_order_is_the_plans_with_the_loader_first_and_compiling_last():
     search, _ = searched(Program(lambda made, n: 50, offers), ["fuse", "channels_last", "tensor_cores", "host_work"])
     firsts = dict.fromkeys(trial.new[-1].code for trial in search.done)
     assert list(firsts) == ["host_work", "channels_last", "tensor_cores", "fused_optimizer", "fuse"]
+
+
+def test_second_tries_wait_where_the_trace_expects_only_graphs_to_win():
+    """The host is the limit, so nothing else can win before them."""
+    program = Program(lambda made, n: 20 if "CudaGraphs" in made else 50, ["Autocast", "ChannelsLast", "CudaGraphs"])
+    search, _ = searched(program, ["cuda_graphs"])
+    assert [codes(trial.new) for trial in search.done[:3]] == [{"mixed_precision"}, {"channels_last"}, {"cuda_graphs"}]
+
+
+def test_a_block_is_compiled_before_the_whole_model_whatever_the_plan_says():
+    search, _ = searched(Program(lambda made, n: 50, ["CudaGraphs", "Compile"]), ["cuda_graphs", "fuse"])
+    assert [trial.new[-1].code for trial in search.done] == ["fuse", "cuda_graphs"]
 
 
 def test_two_starts_must_differ_by_more_than_starts_do():

@@ -25,15 +25,14 @@ class Change:
     title: str = field(compare=False)
     lines: list[Line] = field(compare=False)
     is_long_shot: bool = field(compare=False)
+    compiles_little: bool = field(compare=False)
 
     @classmethod
     def offered(cls, class_name: str, offer: dict[str, Any]) -> "Change":
         """Read an offer as the program has sent it."""
         (kind,) = (each for each in LIVE_CHANGES if each.__name__ == class_name)
-        lines = [Line(**each) for each in offer["lines"]]
-        return cls(
-            kind, json.dumps(offer["settings"]), offer["title"], list(dict.fromkeys(lines)), offer["is_long_shot"]
-        )
+        settings, lines = json.dumps(offer["settings"]), list(dict.fromkeys(Line(**each) for each in offer["lines"]))
+        return cls(kind, settings, offer["title"], lines, offer["is_long_shot"], offer["compiles_little"])
 
     @property
     def code(self) -> str:

@@ -68,6 +68,11 @@ class Search:
             if first in lowering and second not in lowering:
                 yield Trial(base, (first, second))
 
+    def _waits_for_compiling(self, trial: Trial) -> bool:
+        """Say whether the trace expects a gain from compiling, and none from this trial's changes."""
+        expected = [each for each in self.offers if each.code in self._proposed]
+        return any(each.kind.compiles for each in expected) and not set(trial.new) & set(expected)
+
     def _stage(self, trial: Trial) -> _Stage:
         change, is_lower = trial.new[-1], changes.lowers_precision(trial.setup)
         has_lost = any(self._losses(each) for each in trial.new)
@@ -75,8 +80,10 @@ class Search:
             return _Stage.LONG_SHOT
         if change.kind.needs_new_start and not changes.compiles(trial.setup):
             return _Stage.LOADER
+        if not changes.compiles(trial.setup) and has_lost:
+            return _Stage.LONG_SHOT if self._waits_for_compiling(trial) else _Stage.QUICK_AGAIN
         if not changes.compiles(trial.setup):
-            return _Stage.QUICK_AGAIN if has_lost else _Stage.QUICK
+            return _Stage.QUICK
         compiled = (changes.lowers_precision(each.setup) for each in self.done if changes.compiles(each.new))
         return _Stage.BESIDE_COMPILING if is_lower in compiled or not change.kind.compiles else _Stage.COMPILING
 
@@ -84,7 +91,8 @@ class Search:
         """Where there may not be time for both, lower precision has more to win from compiling."""
         change, stage = trial.new[-1], self._stage(trial)
         is_put_off = stage >= _Stage.COMPILING and not changes.lowers_precision(trial.setup)
-        in_plan = [*self._proposed, change.code].index(change.code)
+        # One block goes before a whole model, which may never end compiling.
+        in_plan = -1 if change.compiles_little else [*self._proposed, change.code].index(change.code)
         return stage, len(self._losses(change)), is_put_off, len(trial.new), in_plan, self.offers.index(change)
 
     def waiting(self) -> list[Trial]:

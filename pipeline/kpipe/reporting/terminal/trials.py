@@ -18,7 +18,7 @@ _COLUMNS = [
     figure("Predicted", "predicted_ns", units.duration),
     Column("Measured", "step_ns", trial_words.measured),
     text("", "verdict"),
-    text("Results", "results"),
+    Column("Results", "results", lambda row: row["results"].replace("gradient", "grad"), is_numeric=False),
 ]
 
 

@@ -189,7 +189,7 @@ class Compile(LiveChange):
         if blocked := [model for model in models if self._blocks(model) and not model.has_cache]:
             lines = [self._block_line(model, "dynamic=True" if options else "") for model in blocked]
             settings = {"models": sorted({each.class_name for each in blocked}), "options": options, "blocks": True}
-            offers.append(Offer("Compile each block", lines, settings))
+            offers.append(Offer("Compile each block", lines, settings, compiles_little=True))
         lines = [model.compiling_line(**options) for model in models]
         settings = {"models": sorted({each.class_name for each in models}), "options": options, "blocks": False}
         return [*offers, Offer("Compile the model", lines, settings, is_long_shot=bool(offers))]

@@ -27,6 +27,7 @@ class Offer:
     lines: list[Line]
     settings: dict[str, Any] = field(default_factory=dict)
     is_long_shot: bool = False  # whether it waits until the likelier changes have been tried
+    compiles_little: bool = False  # such as one block, which takes a fraction of the whole model's time
 
 
 class LiveChange:
