@@ -16,6 +16,7 @@ from kpipe.engine.context import Context
 _WARM_UP_STEPS, _FEWEST_LEVELS, _MOSTLY = 2, 4, 0.8
 _NOTABLE_GROWTH = 1e-5  # of the peak, in each step
 _UNUSED, _LEAST_UNUSED_BYTES = 0.25, 1 << 30  # of what is reserved
+_NOTABLE_ON_GPU = 0.05  # of its memory
 _HUGE, _HUGE_TOGETHER, _LEAST_HUGE_BYTES = 0.08, 0.2, 1 << 28  # of the peak
 _LOSS = re.compile("cross_entropy|log_softmax|nll_loss|(^|/)loss")
 
@@ -99,7 +100,8 @@ def _report_allocator(context: Context, recording: Recording) -> None:
         "largest_place": None if segment_bytes.any() else place(largest),
         "setting": None if log.has_expandable_segments else "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
     }
-    if reserved and reserved - recording.peak_bytes > max(_UNUSED * reserved, _LEAST_UNUSED_BYTES):
+    least_bytes = max(_LEAST_UNUSED_BYTES, _NOTABLE_ON_GPU * (log.limit_bytes or 0))
+    if reserved and reserved - recording.peak_bytes > max(_UNUSED * reserved, least_bytes):
         context.report("memory_fragmented", unused_bytes=reserved - recording.peak_bytes, **words)
     fatal_retries = 1 if log.out_of_memory else 0  # that error has a finding of its own
     if (log.retries or 0) > fatal_retries:
@@ -115,12 +117,14 @@ def _report_huge(context: Context, recording: Recording) -> None:
         return
     sites = [blocks.sites[each] for each in blocks.site[huge]]
     is_loss = any(_LOSS.search(text or "") for site in sites for text in (site.operator, site.model_location))
+    operator = next((site.operator for site in sites if site.operator), None)
     context.report(
         "huge_logits" if is_loss else "huge_temporary",
         tensors=int(huge.sum()),
         each_bytes=size,
         share=blocks.size[huge].sum() / peak,
-        operator=next((site.operator for site in sites if site.operator), None),
+        operator=operator,
+        workspace_setting="CUDNN_CONV_WSCAP_DBG" if "convolution" in (operator or "") else None,
         place=place(_weightiest(recording, huge)),
     )
 

@@ -20,9 +20,13 @@ if TYPE_CHECKING:
 
 _LOG, _RECORD = "trials.log", "trials.json"
 _FOR_ONE_COMPILE = 0.5  # of the budget
-_PROPOSED = (
-    "SELECT code FROM (SELECT 0, position, code FROM plan UNION ALL SELECT 1, position, code FROM fixes ORDER BY ALL)"
+# The plan ends where a loader sets the pace again. With more workers than it assumes, pinning can still win.
+_PROPOSED = """
+SELECT code FROM (
+    SELECT 0, position, code FROM plan UNION ALL SELECT 1, position, code FROM fixes
+    UNION ALL SELECT 2, 0, 'pin_memory' FROM findings WHERE code = 'pageable_copies' ORDER BY ALL
 )
+"""
 
 
 def _outcome(trial: "Trial") -> str:
