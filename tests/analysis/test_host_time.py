@@ -153,6 +153,21 @@ def test_the_kernels_that_a_compiler_tries_go_with_the_compiling():
     assert (fix["code"], fix["after_ns"]) == ("recompiles", pytest.approx(10 * MS, rel=0.08))
 
 
+def test_the_longest_compile_goes_too_though_its_step_is_not_simulated():
+    """Only three steps are simulated, as each has 4,000 kernels. Those take 40 ms, after some 2 s of compiling."""
+    trace, samples, now = Trace(), Samples(), S
+    for compiling_ms in 2000, 2000, 2000, 2000, 2000, 2600:
+        began = now
+        samples.add(now, now := now + compiling_ms * MS, ("torch/_dynamo/convert_frame.py", "_compile"), 20)
+        for launch in range(4000):
+            end = trace.kernel(ADD, now + (launch + 1) * 10 * US, 10 * US, call=now + launch * 8 * US)
+        trace.call("cudaStreamSynchronize", now + 32 * MS, end)
+        trace.range("step", began, end)
+        samples.add(now, now := end, 99)
+    fix = row(analyze(trace.write(), written(samples)), "FROM plan WHERE position = 1")
+    assert (fix["code"], fix["after_ns"]) == ("recompiles", pytest.approx(40 * MS, rel=0.2))
+
+
 def test_each_class_of_steps_has_its_lines_on_the_screen():
     """main() at line 90 runs a loop. Its rollouts are at lines 11 to 14, and its updates at 21 to 25."""
     trace, samples, now = Trace(), Samples(), S
@@ -203,14 +218,14 @@ def test_a_pytorch_trace_gives_each_operators_own_time_on_both_threads():
     }
 
 
-def convolving(trials):
+def convolving(trials, compiling_ns=0):
     """Each step has a new shape, and a convolution of 2 ms.
 
-    A search compiles for 0.5 s. Each trial takes 3 ms and ends with a change of layout, for which the host waits.
+    Each trial takes 3 ms and ends with a change of layout, for which the host waits.
     """
     trace, now = Trace(), S
     for step in range(20):
-        began, now = now, trace.kernel(ADD, now, MS) + bool(trials) * 500 * MS
+        began, now = now, trace.kernel(ADD, now, MS) + compiling_ns
         for _ in range(trials):
             end = trace.kernel("sm90_xmma_fprop_implicit_gemm_cudnn", now + 10 * US, 3 * MS, grid=100 + step)
             end = trace.kernel("cudnn::nhwcToNchwKernel", end, 10 * US, call=now + 11 * US)
@@ -223,8 +238,14 @@ def convolving(trials):
 def test_cudnns_benchmark_is_named_only_where_it_searches_again():
     fix = row(convolving(trials=6), "FROM plan WHERE position = 1")
     assert fix["code"] == "cudnn_benchmark"
-    assert fix["after_low_ns"] < 4.1 * MS < fix["after_high_ns"] < 10 * MS
+    assert fix["after_low_ns"] < 4.1 * MS < fix["after_high_ns"] < 6 * MS
     assert not rows(convolving(trials=0), "FROM fixes WHERE code = 'cudnn_benchmark'")
+
+
+def test_what_cudnns_search_compiles_goes_with_the_search():
+    """The step's own kernels take 4 ms, and the one plan that is left under 1 ms."""
+    fix = row(convolving(trials=6, compiling_ns=500 * MS), "FROM plan WHERE position = 1")
+    assert fix["code"] == "cudnn_benchmark" and 4 * MS < fix["after_ns"] < 5 * MS
 
 
 def test_a_damaged_log_of_samples_gets_one_error():

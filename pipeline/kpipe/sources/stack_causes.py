@@ -15,6 +15,8 @@ _RULES = {
     Cause.COMPILING: (
         r"torch/_dynamo/convert_frame\.py:_compile$|triton/compiler/compiler\.py:compile$|cupy/cuda/compiler\.py"
         r"|torch/_inductor/compile_fx\.py|torch/_dynamo/backends/common\.py:_wrapped_bw_compiler$"
+        r"|torch/_functorch/_aot_autograd/graph_compile\.py|torch/_dynamo/utils\.py:record_compilation_metrics$"
+        r"|torch/fx/graph_module\.py:__deepcopy__$"
         r"|triton/runtime/autotuner\.py:_bench$|torch/_inductor/runtime/triton_heuristics\.py:(precompile|autotune)"
         r"|jax/_src/(compiler\.py|interpreters/mlir\.py|interpreters/partial_eval\.py:trace_to_jaxpr)"
         r"|numba/core/dispatcher\.py:compile$"

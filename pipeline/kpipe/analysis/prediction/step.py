@@ -172,7 +172,8 @@ class Step:
         return [low_j, likely_j, likely_j + math.hypot(max(joules.values()) - likely_j, error_j)]
 
     def _saved_ns(self, changed: Sequence[Timeline]) -> float:
-        scale = min(1, self.slowest.gpu["before_ns"] / self.slowest.step_ns)
+        """The simulated steps are a sample, so the mean step saves the same share as they do."""
+        scale = self.before_ns / self.slowest.step_ns
         return float(scale * (self.slowest.step_ns - max(each.step_ns for each in changed)))
 
     def likely_saving_ns(self, *changes: Change) -> float:
@@ -180,7 +181,7 @@ class Step:
         return self._saved_ns(self._changed(changes, Case.LIKELY)) if changes else 0
 
     def predict(self, changes: Sequence[Change]) -> Prediction:
-        """Simulate the step with the changes. What that does not explain of the step today stays as it is."""
+        """Simulate the step with the changes, in the worst case, the likely one and the best."""
         by_case = {case: self._changed(changes, case) for case in Case}
         before_ns, likely, savings = self.before_ns, by_case[Case.LIKELY], list(map(self._saved_ns, by_case.values()))
         saved_ns = self._saved_ns(likely)
@@ -195,9 +196,9 @@ class Step:
             _GUESS_ERROR * has_guesses * saved_ns,
         )
         profilers_ns = self.is_as_traced * (1 - _HOST_WITHOUT_PROFILER) * on_host * after_ns
-        # Where the simulated steps are shorter than the mean one, the change may save its share of the rest too.
-        unexplained_ns = saved_ns * max(0, before_ns / self.slowest.step_ns - 1)
-        low_ns = after_ns - math.hypot(max(savings) - saved_ns, error_ns, profilers_ns, unexplained_ns)
+        # Where the mean step is longer than the simulated ones, the change may leave that difference as it is.
+        unexplained_ns = saved_ns * max(0, 1 - self.slowest.step_ns / before_ns)
+        low_ns = after_ns - math.hypot(max(savings) - saved_ns, error_ns, profilers_ns)
         floor_ns = min(after_ns, max(each.floor_ns for each in likely))
         low_j, after_j, high_j = self._joules_with_interval(by_case, error_ns) or (None, None, None)
         return Prediction(
@@ -205,7 +206,7 @@ class Step:
             after_ns=after_ns,
             main_after_ns=after_ns,
             after_low_ns=max(after_ns / 4, floor_ns, low_ns),
-            after_high_ns=after_ns + math.hypot(saved_ns - min(savings), error_ns),
+            after_high_ns=after_ns + math.hypot(saved_ns - min(savings), error_ns, unexplained_ns),
             before_j=self.slowest.gpu["before_j"],
             after_j=after_j,
             after_low_j=low_j,

@@ -111,7 +111,7 @@ class _Builder:
         return self._track.places[place] if self._track and place is not None else Place()
 
     def _compiler_at(self, time_ns: int) -> int | None:
-        """Return the host's place if that is in a compiler, which launches kernels of its own to choose among them."""
+        """Return the host's place if it is compiling at this time. Its launches are then the compiler's trials."""
         place = int(self._track.at(np.array(time_ns))) if self._track else NONE
         return place if place != NONE and self._described(place).cause == Cause.COMPILING else None
 

@@ -106,7 +106,7 @@ class CudaGraphs(LiveChange):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._compiled: dict[Any, Any] = {}  # by model
-        self._first_beside: set[LiveChange] | None = None
+        self._first_setup: set[LiveChange] | None = None  # the changes under which the graphs' pool was filled
 
     def offers(self) -> list[Offer]:
         subject, models = self.subject, self.subject.used_models
@@ -127,11 +127,14 @@ class CudaGraphs(LiveChange):
             model.inner = model.original
 
     def uncounted_bytes(self, made: set[LiveChange]) -> int | None:
-        """A replay works in a pool and allocates nothing. All graphs share that, so only the first ones' is known."""
+        """Return the part of the graphs' pool that PyTorch counts as free, although each replay works in it.
+
+        All graphs share one pool, so its size says nothing about those of a later setup.
+        """
         import torch
 
-        self._first_beside = self._first_beside or made
-        pools = [each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"])]
-        return (
-            sum(each["total_size"] - each["allocated_size"] for each in pools) if made == self._first_beside else None
-        )
+        self._first_setup = self._first_setup or made
+        if made != self._first_setup:
+            return None
+        segments = [each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"])]
+        return sum(each["total_size"] - each["allocated_size"] for each in segments)

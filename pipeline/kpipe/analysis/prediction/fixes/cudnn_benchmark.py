@@ -15,7 +15,7 @@ from kpipe.instrument.in_pytorch.tuning.change import LiveChange, Offer
 NEEDS = [needs.framework("pytorch")]
 _FEWEST_TRIALS = 3  # in a search
 _KERNEL_SPEED = (0.6, 0.9, 1)  # of the algorithm that cuDNN's heuristics choose, beside the fastest
-_ONE_PLAN_NS = (5e6, 5e5, 1e5)  # which a new shape still needs. A search also compiles kernels, which takes far longer
+_ONE_PLAN_NS = (5e6, 5e5, 1e5)  # the host's time for the one plan that a new shape needs with no search
 
 
 def claimed(traced: Traced) -> Array:
@@ -39,8 +39,9 @@ def _change(timeline: Timeline, case: Case) -> None:
     changes.drop_kernels(timeline, searches & traced.is_kernel, with_dispatch=False)
     changes.stop_waiting(timeline, searches)
     on_host, own_ns = searches & traced.where("kind", "host"), timeline.graph.own_ns
-    search = np.cumsum(~searches)[on_host]
-    own_ns[on_host] *= np.minimum(1, _ONE_PLAN_NS[case] / np.bincount(search, own_ns[on_host])[search].clip(min=1))
+    search = np.cumsum(~searches)[on_host]  # the same number for all events of one search
+    search_ns = np.bincount(search, own_ns[on_host])[search]
+    own_ns[on_host] *= np.minimum(1, _ONE_PLAN_NS[case] / search_ns.clip(min=1))
     changes.scale_kernels(timeline, np.where(traced.of_class("category", "convolution"), _KERNEL_SPEED[case], 1))
 
 

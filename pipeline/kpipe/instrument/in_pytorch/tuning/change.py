@@ -56,7 +56,7 @@ class LiveChange:
         """Leave the program as it was. `make` may follow again."""
 
     def uncounted_bytes(self, made: set[LiveChange]) -> int | None:
-        """Return the memory that it uses beside these changes and that PyTorch's peak misses, or None if unknown."""
+        """Return the memory that it uses and PyTorch's peak misses, or None if unknown. `made` has all changes."""
         return 0
 
 
