@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import signal
 import subprocess
@@ -302,6 +303,17 @@ def test_a_slow_loader_gets_workers_by_its_lines_and_by_kpipe_run(only, monkeypa
     Path("edited.py").write_text(pasted(LOADER_BOUND, rows(run, "FROM tuned_lines WHERE choice = 'same_numbers'")))
     subprocess.run([PYTORCH, "edited.py", "8"])
     assert Path("result").read_text() == "True"
+
+
+def test_a_collator_that_counts_gets_no_workers(only):
+    only("host_work")
+    counting = "    seen[0] += len(items)\n    return torch.stack(items), seen[0]\nseen = [0]\n"
+    run = tune(re.sub(r"    return torch.stack.*\n", counting, LOADER_BOUND))
+    ((status, note),) = mapping(run, "SELECT code, status, note FROM trials").values()
+    assert (status, note.partition(" changes")[0]) == ("differs", "`seen` in collate() at train.py:3")
+    assert "No change that keeps the numbers was faster." in cli("show", "run").stdout
+    cli("run", "run", "--", PYTORCH, "train.py", 8, status=7)
+    assert Path("result").read_text() == "8"
 
 
 @needs_program("g++")

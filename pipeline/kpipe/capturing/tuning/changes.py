@@ -26,13 +26,15 @@ class Change:
     lines: list[Line] = field(compare=False)
     is_long_shot: bool = field(compare=False)
     compiles_little: bool = field(compare=False)
+    objection: str | None = field(compare=False)
 
     @classmethod
     def offered(cls, class_name: str, offer: dict[str, Any]) -> "Change":
         """Read an offer as the program has sent it."""
         (kind,) = (each for each in LIVE_CHANGES if each.__name__ == class_name)
         settings, lines = json.dumps(offer["settings"]), list(dict.fromkeys(Line(**each) for each in offer["lines"]))
-        return cls(kind, settings, offer["title"], lines, offer["is_long_shot"], offer["compiles_little"])
+        plain = offer["is_long_shot"], offer["compiles_little"], offer["objection"]
+        return cls(kind, settings, offer["title"], lines, *plain)
 
     @property
     def code(self) -> str:

@@ -118,6 +118,9 @@ class Trials:
         return trial.note is not None
 
     def _decide(self, trial: Trial) -> Status:
+        if objections := [each.objection for each in trial.new if each.objection]:
+            trial.before, trial.note = self.persist(lambda: self._sampler.sustained(trial.base)), objections[0]
+            return "differs"
         if changes.at_start(trial.new):
             self._time_in_two_starts(trial)
             return "kept" if trial.has_gained else "no_gain"
@@ -145,5 +148,5 @@ class Trials:
             raise
         finally:
             self._trial, trial.seconds = None, time.monotonic() - began
-        if trial.status == "differs":  # a step has run with it, so the weights may be spoilt
+        if trial.status == "differs" and trial.results:  # a step has run with it, so the weights may be spoilt
             self._sampler.driver.end()

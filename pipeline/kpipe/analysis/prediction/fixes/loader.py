@@ -108,7 +108,9 @@ class MoreWorkers(LiveChange):
         if workers <= loader.workers:
             return []
         line = subject.argument(loader, f"num_workers={workers}", f"dataloader_num_workers={workers}")
-        return [Offer(f"Load with num_workers={workers}", [line], {"place": str(loader.place), "workers": workers})]
+        settings, state = {"place": str(loader.place), "workers": workers}, subject.changing_state.get(loader.place)
+        objection = state and f"{state} changes from batch to batch, and workers would not share it safely"
+        return [Offer(f"Load with num_workers={workers}", [line], settings, objection=objection)]
 
     def make(self) -> None:
         def change(loader: Any) -> None:

@@ -28,6 +28,7 @@ class Offer:
     settings: dict[str, Any] = field(default_factory=dict)
     is_long_shot: bool = False  # whether it waits until the likelier changes have been tried
     compiles_little: bool = False  # such as one block, which takes a fraction of the whole model's time
+    objection: str | None = None  # why it would change the results, where that is known without making it
 
 
 class LiveChange:

@@ -159,6 +159,7 @@ class Subject:
         self.optimisers: weakref.WeakKeyDictionary[Any, Made] = weakref.WeakKeyDictionary()
         self.loaders: dict[int, Loader] = {}  # by the id of the dataset
         self.loader_changes: list[tuple[str, Callable[[Any], None]]] = []  # each for the loaders made at one place
+        self.changing_state: dict[Place | None, str] = {}  # on which the loaders that are made at a place depend
         self.device = torch.device("cpu")
         self.trains = False
         self.framework: str | None = None  # transformers or lightning, if that one's Trainer runs the steps
@@ -190,6 +191,11 @@ class Subject:
             known.workers, known.is_pinned = batches._num_workers, bool(batches._pin_memory)
             known.is_iterable = isinstance(batches._dataset, torch.utils.data.IterableDataset)
             known.wait_ns += took_ns
+
+    def note_changing_state(self, dataset: Any, name: str) -> None:
+        """Note the first thing that has changed between two batches of a dataset."""
+        if known := self.loaders.get(id(dataset)):
+            self.changing_state.setdefault(known.place, name)
 
     def adopt(self, modules: list[Any], boundary: Boundary) -> None:
         """Take those of the modules for models that are no part of another. DistributedDataParallel stays outside."""

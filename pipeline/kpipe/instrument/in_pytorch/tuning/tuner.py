@@ -23,7 +23,7 @@ from ..boundaries import Boundary
 from ..log import Log
 from ..plan import Tune
 from ..tensors import tensors_in
-from . import checking, orders
+from . import checking, loader_state, orders
 from .change import LiveChange, kinds
 from .orders import Order, Report
 from .subject import Model, Subject, compilations
@@ -52,6 +52,7 @@ class Tuner:
         self._rank = self._number = self._compile_limit = 0  # the second is that of the order
         self._steps = 0  # in all orders
         self._compiling_orders: set[int] = set()
+        loader_state.watch(self._subject.note_changing_state)
         for change in self._changes(action.changes):
             change.make()
 
