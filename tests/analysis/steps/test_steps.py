@@ -83,6 +83,61 @@ def test_compiles_are_named_and_a_rare_stall_is_a_class():
     assert mapping(run, CLASSES) == {"train": (99, 3900 * US), "train + stall": (2, 53_900 * US)}
 
 
+def compile_and_tune(program):
+    """Ten seconds on the host, and then a compiler times a kernel 150 times, each after it has flushed the cache."""
+    program.now += 10 * S
+    program.call("cuModuleLoadData", program.now - 2 * MS, program.now - MS)
+    program.run(*["fill", "norm"] * 150, duration=20 * US)
+
+
+@pytest.mark.parametrize("mark", [None, "step"])
+@pytest.mark.parametrize("last", ["adam", "argmax"])
+@pytest.mark.parametrize("compiling", [(0, 1), (1, 2, 30), (20, 40), (30, 59)])
+def test_steps_in_which_a_compiler_tries_kernels_are_no_class(mark, last, compiling):
+    """They take a hundred times as long as all the others together, and most of their launches are the compiler's."""
+    program = Program()
+    for step in range(60):
+        began = program.now
+        program.upload(100 * US)
+        program.run("embed")
+        if step in compiling:
+            compile_and_tune(program)
+        program.run(*LAYER * 3, "loss", last)
+        program.read_result()
+        if mark:
+            program.range(mark, began, program.now)
+    run = analyze(program.write())
+    assert value(run, "SELECT step_ns FROM summary") == 22 * 100 * US
+    assert value(run, "SELECT count(*) FROM step_classes") == 1
+    slow = "SELECT kind FROM steps WHERE duration_ns > 1e9"
+    assert set(run.sql(slow)["kind"]) <= {"autotune", "recompile"}
+
+
+def test_an_evaluation_that_compiles_every_time_is_still_a_class():
+    program = Program()
+    for step in range(62):
+        program.train()
+        if step % 20 == 19:
+            program.call("cuModuleLoadData", program.now + MS, program.now + 2 * MS)
+            program.now += S
+            program.run("embed", *LAYER * 3, "accuracy")
+    run = analyze(program.write())
+    assert mapping(run, CLASSES) == {"train": (62, 3900 * US), "eval": (3, S + 2000 * US)}
+
+
+def test_compiles_count_where_they_go_on_to_the_end():
+    program = Program()
+    for step in range(40):
+        program.run("embed")
+        if step % 2:
+            compile_and_tune(program)
+        program.run(*LAYER * 3, "loss", "adam")
+    run = analyze(program.write())
+    assert value(run, "SELECT count(*) FROM step_classes") == 1
+    assert value(run, "SELECT step_ns FROM summary") == pytest.approx(5 * S, rel=0.03)
+    assert "50%" in findings(run)["compiles_recur"]
+
+
 def test_a_wait_belongs_to_the_phase_that_waited_with_its_joules():
     program = Program()
     for _ in range(100):

@@ -5,7 +5,7 @@ like proportions. Their shapes and lengths may differ freely.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from kpipe.analysis.steps import choice
 from kpipe.analysis.steps.cutting import Cut
 from kpipe.analysis.steps.sequence import Sequence, running_sum
 from kpipe.analysis.steps.steadiness import Measures
-from kpipe.core.arrays import Array, groups
+from kpipe.core.arrays import NONE, Array, groups
 
 _ALIKE_MIX = 0.7  # the share of their launches that two steps of one class have in common, by kind of kernel
 _MOST_MIXES = 16
@@ -140,6 +140,34 @@ class _Sorter:
             found[:] = [each for each in found if not any(each is other for other in before)]
             found.append(StepClass("", "prefill", np.sort(np.concatenate([each.steps for each in before])), True))
 
+    def _launches_all_of(self, step: int, other: int) -> bool:
+        """Say whether a step has the kinds of kernel that make up another, whatever it launches besides."""
+        edges, function = self._cut.edges, self._sequence.function
+        own, others = (function[edges[each] : edges[each + 1]] for each in (step, other))
+        return bool(np.isin(others, own).mean() >= _ALIKE_MIX)
+
+    def dissolve_compiles(self, found: list[StepClass]) -> None:
+        """Give a step in which a compiler tried kernels to the class of the steps that it compiled for.
+
+        The trials are most of its launches, so such steps look like a class of their own, all of which load code.
+        """
+        owner = np.full(len(self._measures.loads), NONE)
+        for number, each in enumerate(found):
+            owner[each.steps] = number
+        loads_code, updates = self._measures.loads > 0, self._measures.updates > 0
+        ordinary = np.flatnonzero((owner != NONE) & ~loads_code)
+        if not len(ordinary):
+            return
+        for each in found:
+            if each.is_marked or not loads_code[each.steps].all():
+                continue
+            following = ordinary[np.searchsorted(ordinary, each.steps).clip(max=len(ordinary) - 1)]
+            for step, other in zip(each.steps.tolist(), following.tolist(), strict=True):
+                is_same_job = found[owner[other]].name == each.name and updates[step] == updates[other]
+                if is_same_job and self._launches_all_of(step, other):
+                    owner[step] = owner[other]
+        found[:] = [replace(found[number], steps=steps) for number, steps in groups(owner).items() if number != NONE]
+
     def name_evaluation(self, found: list[StepClass]) -> None:
         """An evaluation runs a part of what training does."""
         training = [each for each in found if each.family == "train"]
@@ -157,6 +185,7 @@ def sort_steps(sequence: Sequence, cut: Cut, measures: Measures, steps: Array) -
     sorter = _Sorter(sequence, cut, measures)
     found = sorter.classes(steps)
     sorter.name_decoding(found)
+    sorter.dissolve_compiles(found)
     sorter.name_evaluation(found)
     for each in found:
         if not each.name or choice.is_bare_word(each.name):
