@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import gc
 import re
-import sys
 import traceback
 from collections import Counter
 from types import FrameType
@@ -24,14 +23,6 @@ _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _SIZE = r"([\d.]+) (bytes|[KMG]iB)"
 _COPIES_IN_A_LOSS = 3  # of a model's outputs, in fp32
 _STILL_TO_COME = 1.2  # beyond what a step had when it died after its forward pass
-
-
-def fatal_error() -> BaseException | None:
-    """Return the error that has ended the program, if that or its cause is one of memory."""
-    error, seen = getattr(sys, "last_value", None), 0
-    while error and not isinstance(error, torch.cuda.OutOfMemoryError) and seen < 10:
-        error, seen = error.__cause__, seen + 1
-    return error if isinstance(error, torch.cuda.OutOfMemoryError) else None
 
 
 def _size(pattern: str, message: str) -> int | None:

@@ -12,7 +12,7 @@ from types import FrameType
 
 import torch
 
-from . import actions, out_of_memory, profiling, watching
+from . import actions, fatal_errors, out_of_memory, profiling, watching
 from .boundaries import Boundaries, Boundary, can_act, has_gpu
 from .log import CannotRecord, Log
 from .memory import Memory
@@ -41,6 +41,7 @@ class Program:
         self._script: Generator[None, None, None] | None = None
         self._pid: int | None = None  # of the process that has used the GPU
         self._is_in_graph_window = self._is_over = self._has_exited = False
+        self._is_captured = not any(isinstance(action, Tune) for action in plan.actions)
         self._wants_tracer = plan.traces_gpu
         self._steps = 0  # that the present sign has marked
 
@@ -91,6 +92,8 @@ class Program:
             at_exit = self._guarded(self._at_exit)
             atexit.register(at_exit)
             multiprocessing.util.Finalize(None, at_exit, exitpriority=0)  # a child process may skip atexit
+            if self._is_captured:
+                fatal_errors.watch_exits()
             self._start_costly_watching()
 
     def _start_tracer(self, frame: FrameType) -> None:
@@ -204,6 +207,5 @@ class Program:
             self.memory.note(is_final=True)
             self.stop_watching()
             self.save_trace()
-            is_captured = not any(isinstance(action, Tune) for action in self.plan.actions)
-            if is_captured and (error := out_of_memory.fatal_error()):
+            if self._is_captured and (error := fatal_errors.out_of_memory()):
                 self.log.write(out_of_memory=out_of_memory.explain(error, self.boundaries, self.memory))
