@@ -311,7 +311,7 @@ def test_a_collator_that_counts_gets_no_workers(only):
     run = tune(re.sub(r"    return torch.stack.*\n", counting, LOADER_BOUND))
     ((status, note),) = mapping(run, "SELECT code, status, note FROM trials").values()
     assert (status, note.partition(" changes")[0]) == ("differs", "`seen` in collate() at train.py:3")
-    assert "No change that keeps the numbers was faster." in cli("show", "run").stdout
+    assert "No change that keeps the numbers was faster." in " ".join(cli("show", "run").stdout.split())
     cli("run", "run", "--", PYTORCH, "train.py", 8, status=7)
     assert Path("result").read_text() == "8"
 
