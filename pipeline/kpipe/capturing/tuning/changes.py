@@ -32,9 +32,15 @@ class Change:
     def offered(cls, class_name: str, offer: dict[str, Any]) -> "Change":
         """Read an offer as the program has sent it."""
         (kind,) = (each for each in LIVE_CHANGES if each.__name__ == class_name)
-        settings, lines = json.dumps(offer["settings"]), list(dict.fromkeys(Line(**each) for each in offer["lines"]))
-        plain = offer["is_long_shot"], offer["compiles_little"], offer["objection"]
-        return cls(kind, settings, offer["title"], lines, *plain)
+        return cls(
+            kind,
+            json.dumps(offer["settings"]),
+            title=offer["title"],
+            lines=list(dict.fromkeys(Line(**each) for each in offer["lines"])),
+            is_long_shot=offer["is_long_shot"],
+            compiles_little=offer["compiles_little"],
+            objection=offer["objection"],
+        )
 
     @property
     def code(self) -> str:
