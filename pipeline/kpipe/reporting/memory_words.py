@@ -57,7 +57,8 @@ def notes(connection: Connection, use: Row) -> list[str]:
         )
     query = f"FROM checkpointing WHERE {own_rows(use)} AND saved_bytes > ? ORDER BY saved_bytes DESC LIMIT 1"
     for best in database.rows(connection, query, _WORTH_CHECKPOINTING * use["peak_bytes"]):
-        cost = f", for {units.duration(best['step_cost_ns'])} a step" if best["step_cost_ns"] else ""
+        cost_ns = best["step_cost_ns"]
+        cost = f", for an estimated {units.duration(cost_ns)} more of kernels a step" if cost_ns else ""
         found.append(f"Checkpointing each {best['class_name']} would free {size(best['saved_bytes'])}{cost}.")
     return found
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kpipe
-from pytorch_traces import MAIN, TorchTrace
+from pytorch_traces import AUTOGRAD, MAIN, TorchTrace
 from snapshots import IN_MODULE, MB, Snapshot
 from support import FIXTURES, PYTORCH, analyze, cli, findings, mapping, needs_nsys, needs_pytorch, row, rows, value
 from traces import S, Trace, constant, power_log
@@ -130,6 +130,38 @@ def test_a_trace_explains_what_was_there_before_it_as_one_block():
     }
     assert value(run, "SELECT peak_reserved_bytes FROM summary") == 200 * MB
     assert value(run, "SELECT retries FROM memory_use") is None
+
+
+def test_checkpointing_frees_all_but_a_small_result_and_costs_the_forwards_kernels():
+    """Like attention on a long sequence, four blocks keep 100 MiB and return 1. Their forward's kernel takes 30 µs."""
+    trace, total = TorchTrace(), 0
+
+    def allocate(time, address, size, thread=MAIN):
+        nonlocal total
+        total += size * MB
+        args = {"Device Type": 1, "Addr": address, "Bytes": size * MB, "Total Allocated": total}
+        trace.events.append({"ph": "i", "name": "[memory]", "pid": MAIN, "tid": thread, "ts": time, "args": args})
+
+    for step in range(5):
+        start = 1000 * step
+        trace.span("user_annotation", f"ProfilerStep#{step}", start, 990)
+        for block in range(4):
+            forward, backward = start + 10 + 100 * block, start + 800 - 100 * block
+            trace.span("user_annotation", f"kpipe::module Block layers.{block}", forward, 90)
+            trace.operator("aten::gelu", forward + 1, 40).launch("gelu", forward + 20, 30)
+            allocate(forward + 2, 2 * block + 1, 100)
+            trace.operator("aten::sum", forward + 50, 10)
+            allocate(forward + 51, 2 * block + 2, 1)
+            trace.operator("autograd::engine::evaluate_function: GeluBackward0", backward, 90, tid=AUTOGRAD)
+            trace.launch("gelu_backward", backward + 5, 60, tid=AUTOGRAD).arrow(forward + 1, backward)
+            allocate(backward + 2, 99, 1, AUTOGRAD)  # the gradient
+            allocate(backward + 80, 2 * block + 1, -100, AUTOGRAD)
+            allocate(backward + 81, 2 * block + 2, -1, AUTOGRAD)
+            allocate(backward + 82, 99, -1, AUTOGRAD)
+    run = analyze(trace.write())
+    found = row(run, "SELECT saved_bytes, step_cost_ns FROM checkpointing WHERE class_name = 'Block'")
+    assert found == {"saved_bytes": 3 * 100 * MB, "step_cost_ns": 4 * 30_000}
+    assert "for an estimated 120 µs more of kernels a step" in " ".join(cli("show", "run").stdout.split())
 
 
 def test_another_program_has_the_drivers_figure():

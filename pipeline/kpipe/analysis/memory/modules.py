@@ -10,7 +10,7 @@ from kpipe.analysis.memory.kinds import Kind, Stages, next_start
 from kpipe.core.arrays import NONE, Array
 
 _MOST_CLASSES = 12
-_STATISTICS = 32  # times smaller than a call's largest tensor, at least
+_STATISTICS = 32  # times smaller than their operator's result, at least
 
 
 def kept_bytes(blocks: Blocks, stages: Stages, kinds: Array) -> Counter[tuple[str, str]]:
@@ -35,6 +35,16 @@ def _calls(blocks: Blocks, stages: Stages, class_name: str) -> Iterator[Array]:
             yield call
 
 
+def _result(blocks: Blocks, call: Array, left_at: int) -> int:
+    """Return the last block that outlives a call, other than the small statistics that a norm makes last."""
+    left = call[blocks.end[call] > left_at]
+    largest_of_site = np.zeros(len(blocks.sites), np.int64)
+    np.maximum.at(largest_of_site, blocks.site[call], blocks.size[call])
+    # An operator's workspace can be far larger than anything that is left.
+    largest = largest_of_site[blocks.site[left]].clip(max=blocks.size[left].max())
+    return int(left[_STATISTICS * blocks.size[left] >= largest][-1])
+
+
 def _peak_when_checkpointed(blocks: Blocks, stages: Stages, kinds: Array, shares: Array, class_name: str) -> float:
     """What a call has kept goes when it returns, and is made again when its backward begins.
 
@@ -45,9 +55,7 @@ def _peak_when_checkpointed(blocks: Blocks, stages: Stages, kinds: Array, shares
     for call in _calls(blocks, stages, class_name):
         kept, left_at = call[kinds[call] == Kind.ACTIVATIONS], blocks.start[call[-1]] + 1
         if len(kept):
-            # A norm makes its small statistics after its result.
-            left = call[blocks.end[call] > left_at]
-            result = left[_STATISTICS * blocks.size[left] >= blocks.size[left].max()][-1]
+            result = _result(blocks, call, left_at)
             again_at = blocks.end[kept].min()
             kept = kept[kept != result]
             goes[kept], returns[kept] = left_at, max(left_at, again_at - 1)
