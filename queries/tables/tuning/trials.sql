@@ -25,7 +25,7 @@ CREATE TABLE trials (
     output_error DOUBLE,      -- How far the models' outputs are from the unchanged program's.
     loss_error DOUBLE,        -- Likewise the loss, if a model returns it.
     gradient_error DOUBLE,    -- Likewise the gradients.
-    update_error DOUBLE,      -- Likewise the optimiser's update.
+    update_error DOUBLE,      -- Likewise the optimiser's update, for the same gradients.
     output_spread DOUBLE,     -- How far the outputs move with no change: in a repeat, or with the weights rounded otherwise.
     gradient_spread DOUBLE,   -- Likewise the gradients.
     snippet VARCHAR,          -- Its code. `tuned_lines` says how to place that of the changes which were kept.

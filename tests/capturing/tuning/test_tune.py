@@ -196,19 +196,24 @@ for fold in range(int(sys.argv[1]) if sys.argv[1:] else 10**6):
     assert Path("folds").read_text() == "1 None\n" * 3  # each fold's first step is unchanged
 
 
-def test_a_bias_before_a_norm_gets_no_sound_change_rejected(only):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_bias_before_a_norm_gets_no_sound_change_rejected(only, dtype):
     """Its gradient is zero but for rounding, and Adam scales that up to a whole step."""
     only("channels_last")
-    run = tune("""\
+    run = tune(
+        """\
 import torch
 from torch import nn
 model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 8, 3), nn.BatchNorm2d(8))
 optimiser = torch.optim.Adam(model.parameters())
 while True:
     optimiser.zero_grad()
-    (model(torch.randn(8, 3, 32, 32)) - torch.randn(8, 8, 28, 28)).square().mean().backward()
+    with torch.autocast("cpu", enabled=DTYPE == torch.bfloat16):
+        found = model(torch.randn(8, 3, 32, 32))
+    (found - torch.randn(8, 8, 28, 28)).square().mean().backward()
     optimiser.step()
-""")
+""".replace("DTYPE", f"torch.{dtype}")
+    )
     assert row(run, "SELECT note, update_error < 1e-3 AS is_small FROM trials") == {"note": None, "is_small": True}
 
 

@@ -6,7 +6,7 @@ the gradient and the optimiser's update, each in all and for the worst tensor:
   deviation   of the changed program from a reference that has only those changes which lower the precision
   repeat      of that reference from itself
   rounding    of it from itself with its weights rounded otherwise
-  other_seed  of it from itself with other random numbers, if it draws any
+  other_seed  of it from itself with other random numbers, if it draws any: the largest of a few seeds
 """
 
 import math

@@ -10,13 +10,14 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from ..boundaries import autocast_dtype
 from .change import LiveChange
-from .outcomes import MANTISSA_BITS, TRUSTED_BITS, Outcome, distances, outcome
+from .outcomes import MANTISSA_BITS, TRUSTED_BITS, Outcome, distances, noise_in, outcome
 from .subject import Model, Subject
 
 _TF32_BITS = 10
@@ -24,6 +25,7 @@ _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PRODUCTS = torch.nn.Linear, torch.nn.modules.conv._ConvNd
 _DROPOUT_RATE = re.compile(r"drop(out)?(_p|_prob|_rate)?$")
 _CALLS_TO_REPLAY_A_GRAPH = 3
+_OTHER_SEEDS = 1, 2, 3  # one alone may by chance give nearly the same results
 Switch = Callable[[list[LiveChange]], None]
 
 
@@ -100,20 +102,27 @@ def _without_dropout(model: Model) -> Iterator[None]:
             setattr(module, name, rate)
 
 
+def _largest(found: list[dict[str, tuple[float, float]]]) -> dict[str, tuple[float, float]]:
+    return {name: (max(each[name][0] for each in found), max(each[name][1] for each in found)) for name in found[0]}
+
+
 def _compare(subject: Subject, model: Model, inputs: Any, changes: list[LiveChange], switch: Switch) -> dict[str, Any]:
-    compiles = any(each.compiles for each in changes)
+    compiles, gradients = any(each.compiles for each in changes), dict[Any, Any]()
 
     def run(seed: int = 0, rounds_otherwise: bool = False) -> Outcome:
-        return outcome(subject, model, inputs, compiles, seed, rounds_otherwise)[0]
+        return outcome(subject, model, inputs, compiles, gradients, seed, rounds_otherwise)[0]
 
     # What is meant to keep the numbers is compared with the program at the same precision.
     switch(lowering := [each for each in changes if each.lowers_precision])
     with noting_products(model, dtypes := set[Any]()):
-        reference, is_random = outcome(subject, model, inputs, compiles)
-    found: dict[str, Any] = {"repeat": distances(run(), reference)}
+        reference, is_random = outcome(subject, model, inputs, compiles, gradients)
     with _rounded_otherwise(model, _working_bits(subject, model, dtypes)):
-        found["rounding"] = distances(run(rounds_otherwise=True), reference)
-    found["other_seed"] = distances(run(seed=1), reference) if is_random else None
+        rounded = run(rounds_otherwise=True)
+    apart = partial(distances, noise=noise_in(reference, rounded))
+    found: dict[str, Any] = {"rounding": apart(rounded, reference)}
+    del rounded
+    found["repeat"] = apart(run(), reference)
+    found["other_seed"] = _largest([apart(run(seed), reference) for seed in _OTHER_SEEDS]) if is_random else None
     switch([])
     unchanged = run() if lowering else reference
 
@@ -122,7 +131,7 @@ def _compare(subject: Subject, model: Model, inputs: Any, changes: list[LiveChan
     for _ in range(_CALLS_TO_REPLAY_A_GRAPH if compiles else 2):
         began = time.perf_counter_ns()
         changed = run()
-        found |= {"deviation": distances(changed, reference), "error": distances(changed, unchanged)}
+        found |= {"deviation": apart(changed, reference), "error": apart(changed, unchanged)}
         took_ns.append(time.perf_counter_ns() - began)
     return found | {"warm_up_ns": max(0, sum(took_ns) - len(took_ns) * took_ns[-1])}
 

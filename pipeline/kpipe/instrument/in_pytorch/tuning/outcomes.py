@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -86,33 +85,37 @@ def _update(before: Any, after: Any, rounds_otherwise: bool) -> Any:
     return change
 
 
-def _significance(parameters: list[Any]) -> list[float]:
-    """Return how much each parameter's update counts: about 1, or about 0 if its gradient is next to none.
+def _for_parameter(gradient: Any, parameter: Any) -> Any:
+    """Return a copy of a gradient on the parameter's device and in its layout, as autograd would make it."""
+    if gradient is None:
+        return None
+    if gradient.is_sparse:
+        return gradient.to(parameter.device, copy=True)
+    return torch.empty_like(parameter, dtype=gradient.dtype).copy_(gradient)
 
-    The gradient of a bias before a norm is nothing but rounding errors, which Adam scales up to a whole step.
+
+def _updates(optimiser: Any, parameters: set[Any], gradients: dict[Any, Any], rounds_otherwise: bool) -> list[Any]:
+    """Let the optimiser update some of the parameters, and then put those back.
+
+    It gets the gradients of the first call, which are kept in `gradients`. That of a bias before a norm is nothing but
+    rounding errors, which differ from kernel to kernel, and which Adam scales up to a whole step.
     """
-    squares = [_gradient(each).double().square().mean().nan_to_num(0, 0).item() for each in parameters]
-    return [each and each / (each + _NEGLIGIBLE**2 * statistics.median(squares)) for each in squares]
-
-
-def _updates(optimiser: Any, parameters: set[Any], rounds_otherwise: bool) -> list[Any]:
-    """Let the optimiser update some of the parameters, and then put those back."""
     every = [each for group in optimiser.param_groups for each in group["params"]]
     own = [each for each in every if each.requires_grad and each in parameters]
     chosen = own[:: 1 + sum(each.numel() for each in own) // _MOST_UPDATED]
-    significance = _significance(chosen)
-    others = [(each, each.grad) for each in set(every) - set(chosen)]
+    for each in set(chosen) - gradients.keys():
+        gradients[each] = None if each.grad is None else each.grad.to("cpu", copy=True)
+    own_gradients = [(each, each.grad) for each in every]
     before = [(each, each.detach().clone(), optimiser.state[each]) for each in chosen]
-    for each, _ in others:
-        each.grad = None
-    for each, _, state in before:
-        optimiser.state[each] = copy.deepcopy(state)
     try:
+        for each in every:
+            each.grad = None
+        for each, _, state in before:
+            each.grad, optimiser.state[each] = _for_parameter(gradients[each], each), copy.deepcopy(state)
         type(optimiser).step(optimiser)
-        updates = (_update(weights, each, rounds_otherwise) for each, weights, _ in before)
-        return [share * update for share, update in zip(significance, updates)]
+        return [_update(weights, each, rounds_otherwise) for each, weights, _ in before]
     finally:
-        for each, gradient in others:
+        for each, gradient in own_gradients:
             each.grad = gradient
         for each, weights, state in before:
             each.data.copy_(weights)
@@ -124,10 +127,14 @@ def outcome(
     model: Model,
     inputs: tuple[Any, Any],
     compiles: bool,
+    gradients: dict[Any, Any],
     seed: int = 0,
     rounds_otherwise: bool = False,
 ) -> tuple[Outcome, bool]:
-    """Return what one call gives, and whether it drew random numbers. `compiles` is true if a change does."""
+    """Return what one call gives, and whether it drew random numbers.
+
+    `compiles` is true if a change does. Calls that are to be compared share `gradients`, which the first one fills.
+    """
     with _state_kept(model), randomness.seeded(model.module, subject.device, seed, compiles) as has_drawn:
         arguments, keywords = _copied(inputs, model)
         result = model.call(*arguments, **keywords)
@@ -143,25 +150,48 @@ def outcome(
             leaves = [*parameters, *tensors_in((arguments, keywords))]
             found["gradient"] = [_gradient(each) for each in leaves if each.requires_grad]
             plain = [each for each in subject.optimisers if not isinstance(each, torch.optim.LBFGS)]
-            found["update"] = [one for each in plain for one in _updates(each, set(parameters), rounds_otherwise)]
+            found["update"] = [
+                one for each in plain for one in _updates(each, set(parameters), gradients, rounds_otherwise)
+            ]
         return {name: samples for name, samples in found.items() if samples}, is_random
 
 
-def _distance(found: list[Any], reference: list[Any]) -> tuple[float, float]:
+def _norms(found: list[Any], reference: list[Any]) -> list[list[float]] | None:
+    """Return for each tensor the norm of its difference and its norm in the reference, or None if the shapes differ."""
     if [each.shape for each in found] != [each.shape for each in reference]:
-        return math.inf, math.inf
+        return None
     rows = []
     for one, other in zip(found, reference):
         is_same = (one == other) | (one.isnan() & other.isnan())  # a masked logit is infinite in both
         apart, size = (one - other).masked_fill(is_same, 0), other.nan_to_num(0, 0, 0)
         rows.append([each.double().norm().nan_to_num(math.inf, math.inf).item() for each in (apart, size)])
-    apart, size = (math.hypot(*column) for column in zip(*rows))
-    if not size:
-        return (math.inf, math.inf) if apart else (0, 0)
-    floor = _NEGLIGIBLE * size / math.sqrt(len(rows))
-    return apart / size, max(own_apart / (own_size + floor) for own_apart, own_size in rows)
+    return rows
 
 
-def distances(found: Outcome, reference: Outcome) -> dict[str, tuple[float, float]]:
-    """Return how far apart two outcomes are, as a share of the reference's norm: in all, and for the worst tensor."""
-    return {name: _distance(found.get(name, []), samples) for name, samples in reference.items()}
+def noise_in(reference: Outcome, rounded_otherwise: Outcome) -> set[tuple[str, int]]:
+    """Return the tensors that are mostly rounding errors, as the gradient of a bias before a norm is."""
+    return {
+        (name, at)
+        for name, samples in reference.items()
+        for at, (apart, size) in enumerate(_norms(rounded_otherwise.get(name, []), samples) or [])
+        if apart > size / 2
+    }
+
+
+def distances(found: Outcome, reference: Outcome, noise: set[tuple[str, int]]) -> dict[str, tuple[float, float]]:
+    """Return how far apart two outcomes are, as a share of the reference's norm.
+
+    That is given in all, and for the worst tensor that is not `noise`.
+    """
+
+    def distance(name: str) -> tuple[float, float]:
+        if (rows := _norms(found.get(name, []), reference[name])) is None:
+            return math.inf, math.inf
+        apart, size = (math.hypot(*column) for column in zip(*rows))
+        if not size:
+            return (math.inf, math.inf) if apart else (0, 0)
+        floor = _NEGLIGIBLE * size / math.sqrt(len(rows))
+        own = (row[0] / (row[1] + floor) for at, row in enumerate(rows) if (name, at) not in noise)
+        return apart / size, max(own, default=apart / size)
+
+    return {name: distance(name) for name in reference}
