@@ -135,6 +135,16 @@ def test_a_graph_needs_steady_shapes():
     assert "graphs can hold 0" in " ".join(kpipe.whatif(run, graphs=True).notes)
 
 
+def test_a_kernel_that_runs_now_and_then_is_no_varying_shape():
+    def body(trace, now, number):
+        now = launch_bound()(trace, now, number)
+        if number % 3 == 0:
+            trace.kernel("for_the_log", now, US)
+        return now + 2 * US
+
+    assert "graphs can hold" not in " ".join(kpipe.whatif(analyze(steps(body, 30).write()), graphs=True).notes)
+
+
 def test_a_graph_holds_only_the_parts_between_waits():
     fix = row(analyze(steps(launch_bound(wait_every=20)).write()), "FROM fixes WHERE code = 'cuda_graphs'")
     assert "between the waits" in fix["title"]

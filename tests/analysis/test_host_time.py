@@ -14,6 +14,7 @@ from traces import EPOCH, MS, US, S, Trace
 LOADER = [("torch/utils/data/dataloader.py", "__next__")]
 WAIT_FOR_LOADER = [("torch/utils/data/dataloader.py", "_get_data"), *LOADER]
 FETCH = [("torch/utils/data/_utils/fetch.py", "fetch"), ("torch/utils/data/_utils/worker.py", "_worker_loop")]
+AT_ITS_BEST = "nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_NNT"  # a product that no fix makes faster
 
 
 def test_sampled_work_has_its_line_its_cause_and_its_fix():
@@ -92,7 +93,7 @@ def test_each_line_of_a_library_has_its_own_fix():
 
 def with_workers(idle_cores):
     """Two workers take 80 ms of CPU time for a batch, so a step of 10 ms waits for 30."""
-    trace, samples = serial({(*WAIT_FOR_LOADER, 20): 30}, cores=32, idle_cores=idle_cores)
+    trace, samples = serial({(*WAIT_FOR_LOADER, 20): 30}, AT_ITS_BEST, cores=32, idle_cores=idle_cores)
     workers = [Samples(stream=f"{pid}-0", workers=2, cpu_ns=800 * MS) for pid in (2, 3)]
     for pid, worker in enumerate(workers, 2):
         worker.add(S, S + 800 * MS, 7, *FETCH, 20, tid=pid)
@@ -116,8 +117,42 @@ def test_a_loader_cannot_go_faster_than_its_cores():
 
 
 def test_loading_in_the_main_process_gets_workers():
-    trace, samples = serial({(7, *LOADER, 20): 30}, cores=16, idle_cores=14)
+    trace, samples = serial({(7, *LOADER, 20): 30}, AT_ITS_BEST, cores=16, idle_cores=14)
     assert "num_workers=4" in value(analyze(trace, written(samples)), "SELECT remedy FROM plan WHERE position = 1")
+
+
+def test_a_loader_that_keeps_up_today_limits_the_other_fixes():
+    """Two workers take 40 ms for a batch. The step has 18 ms at line 5, and 10 ms of kernels."""
+    trace, samples = serial({(5,): 18}, AT_ITS_BEST, cores=32, idle_cores=29)
+    workers = [Samples(stream=f"{pid}-0", workers=2, cpu_ns=400 * MS) for pid in (2, 3)]
+    for pid, worker in enumerate(workers, 2):
+        for step in range(20):
+            worker.add(S + step * 28 * MS, S + (step * 28 + 20) * MS, 7, *FETCH, 20, tid=pid)
+    run = analyze(trace, written(samples, *workers))
+    plan = rows(run, "FROM plan")
+    assert (plan[0]["next_limit"], plan[0]["after_ns"]) == ("loader", pytest.approx(20 * MS, rel=0.02))
+    assert plan[-1]["after_ns"] == pytest.approx(10 * MS, rel=0.02)
+    assert "num_workers=5" in plan[1]["remedy"]  # four just keep up with the kernels
+
+
+def test_the_plan_names_the_workers_for_the_step_at_its_end():
+    """Loading takes 30 ms. Two workers keep up with the other 28 ms, and four with the 11.8 that are left."""
+    trace, samples = serial({(7, *LOADER, 20): 30, (5,): 18}, AT_ITS_BEST, cores=16, idle_cores=14)
+    run = analyze(trace, written(samples))
+    assert "num_workers=2" in value(run, "SELECT remedy FROM fixes WHERE position = 1")
+    assert "num_workers=4" in value(run, "SELECT remedy FROM plan WHERE position = 1")
+
+
+def test_a_pause_that_strikes_another_line_in_each_step_is_no_lines_fix():
+    trace, samples, now = Trace(), Samples(), S
+    for step in range(100):
+        samples.add(began := now, now := now + 10 * MS, 100 + step)
+        trace.range("step", began, end := trace.kernel(PRODUCT, now, 10 * MS))
+        trace.call("cudaStreamSynchronize", now + 2, end)
+        samples.add(now, now := end, 99)
+    assert not rows(
+        analyze(trace.write(), written(samples)), "FROM plan WHERE location IS NOT NULL AND code = 'host_work'"
+    )
 
 
 def test_recompiling_is_told_who_and_why():

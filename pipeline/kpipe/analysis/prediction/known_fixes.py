@@ -69,7 +69,7 @@ READS = [
     *TABLES,
     *remove_sync.TABLES,
     *kernel.TABLES,
-    *loader.TABLES,
+    *host_work.TABLES,
     *recompiles.TABLES,
     *channels_last.TABLES,
     *overlap_communication.TABLES,

@@ -59,6 +59,6 @@ def answer(
         wanted += [target.change for target in named.values()]
         wanted += [changes.use_graphs] if graphs else []
         found = mix.predict(_fixes(mix, fixes), wanted)
-        if graphs and step.slowest.traced.has_varying_shape.any():
+        if graphs and step.slowest.traced.shapes_vary:
             found.notes.append(_NOTE_ON_GRAPHS.format(share=units.percent(cuda_graphs.capturable_share(step))))
         return replace(found, matched={option: target.words for option, target in named.items()})

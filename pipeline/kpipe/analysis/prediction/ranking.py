@@ -58,7 +58,7 @@ RANKED, TOGETHER, PLAN = Table("_fixes", Fix), Table("_fixes_together", Together
 
 
 def _described(position: int, fix: Candidate, found: Prediction) -> dict[str, Any]:
-    words = {name: value for name, value in vars(fix.best).items() if name not in ("change", "part", "is_generic")}
+    words = {name: value for name, value in vars(fix.best).items() if name in Fix.__annotations__}
     return vars(Outcome.of(found)) | words | {"position": position, "code": fix.code}
 
 
@@ -94,4 +94,7 @@ def rank_fixes(context: Context) -> None:
         found = after(frozenset(planned[:position]))
         bounds = {name: getattr(found, name) for name in _BOUNDS}
         rows.append(Planned(**_described(position, fix, found), **bounds))
+        if fix.best.remedy_for:
+            end = after(frozenset(planned))
+            rows[-1].remedy = fix.best.remedy_for(end.main_after_ns or end.after_ns)
     context.write(PLAN, rows)

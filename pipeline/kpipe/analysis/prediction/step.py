@@ -34,7 +34,18 @@ _HOST_WITHOUT_PROFILER = 0.3  # at least this much of the host's time is left wi
 # streaming over memory. Each is for the worst case, the likely one and the best.
 _FULL_POWER_OF_PRODUCT, _FULL_POWER = (1.05, 0.85, 0.7), (0.8, 0.55, 0.45)
 _RUN_ERROR_J, _POWER_ERROR = 0.05, 0.12  # of the joules after, and of those saved: a changed kernel's power is assumed
-TABLES = ["step_events", "step_classes", "summary", "gpus", "kernels", "launches", "modules", "phases", "roofline"]
+TABLES = [
+    "step_events",
+    "step_classes",
+    "summary",
+    "gpus",
+    "kernels",
+    "launches",
+    "modules",
+    "phases",
+    "roofline",
+    "loaders",
+]
 # Simulating every rank of a large job would take minutes. Of more than eight, only those that could set the pace are
 # simulated. Among ranks that launch the same kernels, those are the first by critical path, GPU time and host time.
 _EVENTS = """
@@ -66,6 +77,7 @@ FROM of_class e SEMI JOIN pacers USING (rank, gpu) LEFT JOIN (
 ORDER BY rank, gpu, position
 """
 _KERNELS = "SELECT kernel_id, name, category FROM kernels SEMI JOIN step_events USING (kernel_id)"
+_LOADERS_PACES = "SELECT rank, work_ns / workers FROM loaders WHERE workers > 0 AND work_ns > 0"
 _GPUS_IN_CLASS = """
 SELECT g.*, framework, missing_ranks, idle_power_w, power_limit_w, c.plain_step_ns, 'corrected' AS plain_step_method,
     coalesce(c.plain_step_ns, c.step_ns) AS before_ns, coalesce(c.plain_step_energy_j, c.step_energy_j) AS before_j
@@ -95,6 +107,7 @@ class Step:
 
     def __init__(self, connection: Connection, class_name: str | None = None) -> None:
         self.connection, self.name = connection, f"step of the class {class_name}" if class_name else "step"
+        self.is_main = class_name is None
         gpus = database.rows(connection, _GPUS_IN_CLASS, class_name) if class_name else database.rows(connection, _GPUS)
         by_gpu = {gpu["gpu"]: gpu for gpu in gpus}
         # A kernel's operator or the user may have decided its category.
@@ -109,6 +122,9 @@ class Step:
                 timeline = Timeline(Traced(rows, classes), Graph.of(rows), gpu, np.zeros(len(rows), bool))
                 is_measured = gpu["plain_step_method"] == "measured"
                 self.timelines.append(_fitted_to(timeline, gpu["plain_step_ns"]) if is_measured else timeline)
+        paces_ns = dict(connection.execute(_LOADERS_PACES).fetchall()) if self.is_main else {}
+        for timeline in self.timelines:
+            timeline.loader_pace_ns = min(paces_ns.get(timeline.traced["rank"][0], 0), timeline.step_ns)
         # Whether the cost of the profiler is unknown, and so still in the step.
         self.is_as_traced = any(timeline.gpu["plain_step_ns"] is None for timeline in self.timelines)
 
@@ -199,7 +215,7 @@ class Step:
         # Where the mean step is longer than the simulated ones, the change may leave that difference as it is.
         unexplained_ns = saved_ns * max(0, 1 - self.slowest.step_ns / before_ns)
         low_ns = after_ns - math.hypot(max(savings) - saved_ns, error_ns, profilers_ns)
-        floor_ns = min(after_ns, max(each.floor_ns for each in likely))
+        floor_ns = min(after_ns, max(max(each.floor_ns, each.loader_pace_ns) for each in likely))
         low_j, after_j, high_j = self._joules_with_interval(by_case, error_ns) or (None, None, None)
         return Prediction(
             before_ns=before_ns,

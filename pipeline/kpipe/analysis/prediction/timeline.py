@@ -73,6 +73,13 @@ class Traced:
         return self.where("host_operator", *(name for name in names if pattern in name))
 
     @cached_property
+    def shapes_vary(self) -> bool:
+        """Whether every step has kernels that others lack, and not only those that do more, as to write a log."""
+        steps = self["step_id"]
+        uneven = set(steps[self.has_varying_shape].tolist())
+        return bool(uneven) and uneven >= set(steps[self.is_kernel & (steps != steps[0])].tolist())
+
+    @cached_property
     def is_stall(self) -> Array:
         """The host's work in gaps between two calls that are too long for any operator's dispatch."""
         is_host = self.where("kind", "host")
@@ -102,6 +109,7 @@ class Timeline:
     made: set[str] = field(default_factory=set)  # the codes of those fixes made so far that others must allow for
     floor_ns: float = 0  # what the step takes at least, where a change has hidden work that must still be done
     floor_kind: str = "kernel"  # what that work is
+    loader_pace_ns: float = 0  # how often the loader's workers can have a step's input ready
 
     def hold_at(self, floor_ns: float, kind: str) -> None:
         """Note that the step cannot get shorter than this."""
@@ -109,7 +117,9 @@ class Timeline:
 
     def copy(self) -> "Timeline":
         """Return a copy to make changes in."""
-        return Timeline(self.traced, self.graph.copy(), self.gpu, self.same_work.copy())
+        return Timeline(
+            self.traced, self.graph.copy(), self.gpu, self.same_work.copy(), loader_pace_ns=self.loader_pace_ns
+        )
 
     @cached_property
     def simulation(self) -> Simulation:
@@ -122,13 +132,15 @@ class Timeline:
         on_host = self.simulation.is_timed & ~self.graph.is_on_gpu
         own_ns = self.graph.own_ns[on_host].round()
         busiest_ns = max((own_ns[each].sum() for each in groups(self.traced["tid"][on_host]).values()), default=0)
-        return max(self.simulation.step_ns, float(busiest_ns) / self.simulation.timed_steps, self.floor_ns)
+        host_ns = float(busiest_ns) / self.simulation.timed_steps
+        return max(self.simulation.step_ns, host_ns, self.floor_ns, self.loader_pace_ns)
 
     def path_ns(self) -> Counter[str]:
         """Return the critical path's time by kind."""
         path, parts = self.simulation.critical_path, Counter[str]()
-        if self.floor_ns > self.simulation.step_ns:
-            return Counter({self.floor_kind: round(self.floor_ns)})
+        floor_ns, floor_kind = max((self.floor_ns, self.floor_kind), (self.loader_pace_ns, "loader"))
+        if floor_ns > self.simulation.step_ns:
+            return Counter({floor_kind: round(floor_ns)})
         for kind, (own_kind, delay_kind) in KINDS_ON_PATH.items():
             chosen = self.traced.where("kind", kind)[path.events]
             parts[kind if kind == "loader" else own_kind] += int(path.own_ns[chosen].round().sum())

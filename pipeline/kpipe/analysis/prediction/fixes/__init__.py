@@ -3,6 +3,7 @@
 A fix that can be made in a running program also has a subclass of LiveChange.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,9 @@ class Proposal:
     method: str = "replay"
     part: str = ""  # tells apart the proposals of a fix that has several
     is_generic: bool = False  # whether it names neither a cause nor a place
+    remedy_for: Callable[[float], str] | None = (
+        None  # given the step's time at a plan's end, if the remedy depends on it
+    )
 
 
 def place_of(traced: Traced, events: Array, weights: Array | None = None) -> dict[str, Any]:

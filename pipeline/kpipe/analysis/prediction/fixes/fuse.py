@@ -103,7 +103,7 @@ def _how_to_compile(traced: Traced) -> str:
             "Part of the step is compiled already, and these kernels run outside it. Compile their code too, or remove "
             "the graph break that TORCH_LOGS=graph_breaks shows."
         )
-    call = "torch.compile(…, dynamic=True), as the shapes vary," if traced.has_varying_shape.any() else "torch.compile"
+    call = "torch.compile(…, dynamic=True), as the shapes vary," if traced.shapes_vary else "torch.compile"
     return f"Call {call} on the model, or on each of its repeated blocks."
 
 

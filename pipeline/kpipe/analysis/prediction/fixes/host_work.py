@@ -23,9 +23,11 @@ from kpipe.core.arrays import Array
 from kpipe.core.text import shortened
 
 NEEDS: list[Need] = []
+TABLES = ["host_time"]
 _FASTER = (2, 10, 100)  # some of it stays
 _MOST_PLACES = 4
 _ELSEWHERE = "Do it once, or in another thread or process while the GPU works."
+_IN_BACKWARD = "Look for hooks, for layers that run on the CPU, and for other threads that hold it up."
 _BY_CAUSE = {
     "garbage_collection": (
         "Collect garbage less often",
@@ -37,6 +39,10 @@ _BY_CAUSE = {
     "waiting": ("Do not wait for another process in the step", "Ask for the next result before this one is needed."),
 }
 _ANYWHERE = "garbage_collection", "allocating"  # these strike at whatever line happens to run
+_IN_THE_MEAN_STEP = """
+SELECT sum(step_ns) FROM host_time WHERE rank = $1 AND NOT is_worker AND cause IS NOT DISTINCT FROM $2
+    AND coalesce(location = $3, $3 IS NULL) AND coalesce(model_location = $4, $4 IS NULL)
+"""
 _Key = tuple[str | None, str | None, str | None]  # a cause, the user's line and a library's
 
 
@@ -53,16 +59,30 @@ def _at(traced: Traced, key: _Key) -> Array:
     return np.asarray(_stalls(traced) & traced.where("host_cause", cause) & at_line)
 
 
-def _change(key: _Key, timeline: Timeline, case: Case) -> None:
-    changes.speed_up_host(timeline, _at(timeline.traced, key), _FASTER[case])
+def _change(key: _Key, recurring: float, timeline: Timeline, case: Case) -> None:
+    left = 1 - recurring + recurring / _FASTER[case]
+    changes.speed_up_host(timeline, _at(timeline.traced, key), 1 / left)
+
+
+def _recurring(step: Step, key: _Key, simulated_ns: float) -> float:
+    """Return the share of a place's time in the few simulated steps that the mean step has too.
+
+    The rest is chance, as where the system has paused the process once.
+    """
+    if not step.is_main or not any(key):
+        return 1
+    rank = int(step.slowest.traced["rank"][0])
+    ((mean_ns,),) = step.connection.execute(_IN_THE_MEAN_STEP, [rank, *key]).fetchall()
+    return float(min(1, mean_ns / step.before_ns * step.slowest.step_ns / simulated_ns)) if mean_ns else 1
 
 
 def _proposal(step: Step, key: _Key) -> Proposal:
     traced, simulation = step.slowest.traced, step.slowest.simulation
     events = _at(traced, key)
-    place, change = host_place_of(traced, events), partial(_change, key)
     step_ns = traced.time_ns(events & simulation.is_timed) / simulation.timed_steps
-    takes = f"It takes {units.duration(step_ns)} of a {step.name}"
+    recurring = _recurring(step, key, max(1, step_ns))
+    place, change = host_place_of(traced, events), partial(_change, key, recurring)
+    takes = f"It takes {units.duration(recurring * step_ns)} of a {step.name}"
     if key[0] in _BY_CAUSE:
         title, remedy = _BY_CAUSE[key[0]]
         return Proposal(title, f"{takes}. {remedy}", change, **place, part=str(key))
@@ -73,6 +93,9 @@ def _proposal(step: Step, key: _Key) -> Proposal:
         advice = " For a Python program, `kpipe capture` names the line." * (step.framework != "cuda")
         title = "Move the host's own work out of the step"
         return Proposal(title, f"{takes}. {_ELSEWHERE}{advice}", change, **place, part=str(key), is_generic=True)
+    if key[0] == "backward":
+        title = "Shorten the host's work in the backward pass"
+        return Proposal(title, f"{takes}. {_IN_BACKWARD}", change, **place, part=str(key))
     what = f"in {shortened(function)}()" if function and function != "<module>" else "at this line"
     return Proposal(
         f"Move the host's work {what} out of the step", f"{takes}. {_ELSEWHERE}", change, **place, part=str(key)
