@@ -266,3 +266,19 @@ def test_few_steps_of_a_loader_have_an_interval_that_holds_the_truth(analysed):
     end_ns = value(analysed(trace), "SELECT end_ns FROM steps ORDER BY step_id LIMIT 1 OFFSET 13")
     found = row(analyze(trace, end=end_ns / 1e9), "FROM summary")
     assert found["step_low_ns"] < 88.2 * MS < found["step_high_ns"]
+
+
+def test_a_step_in_which_the_trace_ends_is_no_evaluation():
+    program, forward = Program(), ["embedding", *LAYER * 2, "nll_loss"]
+    for micro_batch in range(43):  # the last step has three of its four
+        program.upload()
+        program.run(*forward)
+        program.read_result()
+        program.upload()
+        program.run(*BACKWARD * 2)
+        program.read_result()
+        if micro_batch % 4 == 3:
+            program.run("adam", grid=1000)
+    run = analyze(program.write())
+    assert mapping(run, "SELECT name, steps FROM step_classes") == {"train": 10}
+    assert value(run, "SELECT count(*) FROM steps") == 10

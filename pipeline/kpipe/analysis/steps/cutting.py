@@ -17,7 +17,7 @@ from kpipe.core.arrays import Array, groups
 _LEAST_OF_ALL = 0.4  # of the work must lie in steps
 _OF_ITS_OWN = 0.1  # of a step's work. Less than that between two steps, such as logging, stays with them
 _MORE_THAN_SET_UP = 0.25  # of all work
-_MOSTLY_ALIKE = 0.8  # of a marker's intervals
+_MOSTLY_ALIKE = 0.8  # of a marker's intervals, or of two stretches' launches
 _DEEPEST = 2  # loops between the steps of loops
 
 
@@ -121,6 +121,15 @@ def loop_of(repeat: Repeat, sequence: Sequence) -> Loop | None:
     return Loop(repeat, first[first < edges[1:]], edges[1:][first < edges[1:]])
 
 
+def _ends_inside_a_step(main: Loop, sequence: Sequence) -> bool:
+    """Say whether what follows the last step is how that one began, as where a recording was stopped."""
+    rest, last_step = sequence.function[main.last[-1] :], sequence.function[main.first[-1] : main.last[-1]]
+    if not 0 < len(rest) < len(last_step):
+        return False
+    counts = [np.bincount(each, minlength=sequence.function.max() + 1) for each in (rest, last_step[: len(rest)])]
+    return bool(np.minimum(*counts).sum() >= _MOSTLY_ALIKE * len(rest))
+
+
 def _loops_between(
     main: Loop, sequence: Sequence, ranges: RangeInstances, work: Array, depth: int, from_start: bool = False
 ) -> list[Loop]:
@@ -128,6 +137,7 @@ def _loops_between(
     first, last = np.append(0, main.last), np.append(main.first, len(sequence))
     is_used = last > first
     is_used[0] &= from_start
+    is_used[-1] &= not _ends_inside_a_step(main, sequence)
     first, last = first[is_used], last[is_used]
     if depth == _DEEPEST or (work[last] - work[first]).sum() < np.median(work[main.last] - work[main.first]) / 2:
         return []
