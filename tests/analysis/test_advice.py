@@ -102,6 +102,18 @@ def test_tf32_cannot_beat_the_bandwidth():
     assert kpipe.whatif(run, fixes="tensor_cores").after_ns == pytest.approx(6 * MS, rel=0.01)
 
 
+@pytest.mark.parametrize(("norm", "is_advised"), [("batch_norm_collect_statistics", True), ("GroupNorm", False)])
+def test_channels_last_is_not_advised_around_a_norm_that_lacks_it(norm, is_advised):
+    convolution = "sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32_f32_nhwckrsc_nhwc", 10
+    kernels = (
+        ("void cudnn::ops::nchwToNhwcKernel<float>(int)", 4),
+        convolution,
+        (f"void at::native::{norm}_kernel()", 3),
+    )
+    run = analyze(steps(waiting(*kernels)).write())
+    assert bool(rows(run, "FROM fixes WHERE code = 'channels_last'")) == is_advised
+
+
 def test_a_convolution_of_one_dimension_has_no_channels_last():
     trace = TorchTrace()
     for start in range(0, 50_000, 10_000):

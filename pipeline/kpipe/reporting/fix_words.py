@@ -43,7 +43,7 @@ def _tried(fix: Row) -> str:
         return ""
     gain = f"it made the step {fix['measured_speedup'] or 1:.2f} times as fast"
     words = {"kept": gain, "no_gain": "it won nothing", "differs": "it changed the results", "failed": "it failed"}
-    return f" In trial {fix['trial']} {words.get(fix['trial_status'], 'it took too long')}."
+    return f" In trial {fix['trial']} {words.get(fix['trial_status'], 'the time ran out')}."
 
 
 def _placed(connection: Connection, table: str) -> list[Row]:

@@ -109,6 +109,7 @@ def headline(connection: Connection) -> str:
     step = f"One step: {measured(before)} as it is, measured." if is_timed else "Too few steps were timed."
     if is_timed and before["time_share"] < _NEARLY_ALL:
         step += f" Steps of other kinds took {units.percent(1 - before['time_share'])} of the time, and were not timed."
-    may_be_faster = len(others["names"]) > 1 or database.rows(connection, "FROM trials WHERE status = 'differs'")
-    none = "No change that keeps the numbers was faster." if may_be_faster else "No change was faster."
+    statuses = {row["status"] for row in database.rows(connection, "SELECT status FROM trials")}
+    which = " that keeps the numbers" if len(others["names"]) > 1 or "differs" in statuses else ""
+    none = f"No change{which} {'proved faster in the time allowed' if 'timed_out' in statuses else 'was faster'}."
     return step if "same_numbers" in others["names"] or not is_timed else f"{step} {none}"

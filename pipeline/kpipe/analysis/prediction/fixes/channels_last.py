@@ -1,7 +1,7 @@
 """Proposes the channels_last format for a convolutional net that keeps its tensors as NCHW.
 
 Tensor cores want NHWC, so cuDNN converts around each convolution. Batch norm and depthwise convolutions also have
-better kernels for NHWC.
+better kernels for NHWC. Group norm and instance norm have none, so PyTorch copies their tensors to NCHW and back.
 """
 
 import json
@@ -29,6 +29,7 @@ _PRODUCT = (0.9, 1.1, 1.25)
 # PyTorch's own batch norm has one kernel that only streams over the tensor. In NHWC all of them take this many times
 # that.
 _NORM_OVER_PASS = (4.2, 3.2, 2.6)
+_NORM_WITH_COPIES = (7, 5.5, 3)  # times as long as without. The likely value is that of one U-Net.
 
 
 def _for_nchw(traced: Traced) -> Array:
@@ -78,6 +79,14 @@ def change(timeline: Timeline, case: Case) -> None:
     changes.drop_kernels(timeline, traced.of_class("layout", "conversion"), with_dispatch=False)
 
 
+def _change_eagerly(timeline: Timeline, case: Case) -> None:
+    """Unlike a compiled model, an eager one copies around the norms that lack the format."""
+    change(timeline, case)
+    traced = timeline.traced
+    in_instance_norm = traced.where("class_name", "InstanceNorm2d", "InstanceNorm3d") & traced.is_kernel
+    timeline.graph.own_ns[traced.with_trait("group_norm") | in_instance_norm] *= _NORM_WITH_COPIES[case]
+
+
 def propose(step: Step) -> Proposal | None:
     """Propose it for a PyTorch step that converts layouts, or uses PyTorch's depthwise kernels."""
     traced = step.slowest.traced
@@ -88,7 +97,7 @@ def propose(step: Step) -> Proposal | None:
         f"Keep the tensors in the {(known or _FORMATS[4]).removeprefix('torch.')} format",
         f"Call .to(memory_format={known or _FORMATS[4]}) on the model, and on each batch."
         + ("" if known else f" For Conv3d, that is {_FORMATS[5]}."),
-        change,
+        _change_eagerly,
         kernel_id=traced.weightiest(_for_nchw(traced), "kernel_id"),
         method="assumed_rate",
     )
