@@ -12,6 +12,7 @@ from kpipe.cli import app
 from support import FIXTURES, ROOT, cli
 
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+WITH_COUNTERS = ["gpt2.sqlite.gz", "gpt2.csv.gz", "gpt2.power.csv.gz", "gpt2.pt.trace.json.gz"]
 
 
 def blocks(page):
@@ -38,9 +39,12 @@ def test_every_command_has_options_that_exist(page):
 
 
 def with_stand_ins(words):
-    """Recording needs a GPU, so the demo stands in for it, and for a server's traces."""
+    """Recording needs a GPU, so the demo stands in for it and for a server's traces, and a fixture for counters."""
+    output = words[words.index("-o") :][:2] if "-o" in words else []
+    if "--counters" in words:
+        return ["analyze", *output, "--range=step", *(FIXTURES / name for name in WITH_COUNTERS)]
     if words[0] in ("capture", "tune") or "traces/" in words or "report.nsys-rep" in words:
-        return ["demo", *(words[words.index("-o") :][:2] if "-o" in words else [])]
+        return ["demo", *output]
     return words
 
 

@@ -69,7 +69,7 @@ def test_the_demo_runs_from_an_install_with_no_nsight(way, tmp_path):
         "KPIPE_NCU": "none",
     }
     screen = subprocess.check_output([sys.executable, "-S", "site/bin/kpipe", "demo"], env=found, text=True)
-    assert "NewGELUActivation" in screen
+    assert "With lower precision" in screen
     assert Path("reports/example/report.html").exists()
     assert {path.name for path in Path("site").iterdir() if "-" not in path.name} == {"bin", "kpipe"}
     assert Path("site/kpipe/kernels/reference.cu").exists()

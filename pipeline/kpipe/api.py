@@ -70,10 +70,10 @@ def analyze(*inputs: StrPath | Iterable[StrPath], show: bool = False, **options:
 
 
 def demo(*, output: StrPath | None = None, report: bool = True) -> Run:
-    """Analyse 30 training steps of GPT-2, recorded on an H100. The run goes to reports/example by default."""
+    """Analyse a recording of `kpipe tune` for a Qwen2 on an H100. The run goes to reports/example by default."""
     from kpipe.analysis import example
 
-    return analyze(example.inputs(), output=output or example.default_output(), ranges=["step"], report=report)
+    return analyze(example.recording(), output=output or example.default_output(), report=report)
 
 
 @overload

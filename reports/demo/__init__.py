@@ -1,1 +1,1 @@
-"""The recording that `kpipe demo` analyses."""
+"""The recording that `kpipe demo` analyses. Its train.py is benchmarks/ordinary/qwen2.py."""

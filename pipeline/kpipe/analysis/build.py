@@ -31,12 +31,13 @@ def _starting_manifest(run: Path, current: Manifest | None, source: Path | None)
     """Return the manifest to build on: that of the run `source`, or else a new one."""
     if source and source.samefile(run):
         earlier = current
-    elif current and current["command"]:
-        raise KpipeError(
-            f"{run} holds a capture. Add files with `kpipe analyze {run} FILE…`, or choose another folder."
-        )
     else:
         earlier = folder.read_manifest(source) if source else None
+        is_copy = current and earlier and manifest.are_of_one_capture(current, earlier) and not (run / "raw").exists()
+        if current and current["command"] and not is_copy:
+            raise KpipeError(
+                f"{run} holds a capture. Add files with `kpipe analyze {run} FILE…`, or choose another folder."
+            )
     started = manifest.new()
     if earlier:
         started.update(earlier)

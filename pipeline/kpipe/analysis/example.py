@@ -3,20 +3,18 @@
 from importlib.resources import files
 from pathlib import Path
 
-from kpipe.store import folder
-
-_INPUTS = ["trace.sqlite.gz", "counters.csv.gz", "power.csv.gz", "operators.json.gz"]
+from kpipe.store import folder, manifest
 
 
-def inputs() -> list[str]:
-    """Return the paths of its files."""
-    return [str(files("kpipe.recording") / name) for name in _INPUTS]
+def recording() -> Path:
+    """Return its folder, which is a run of `kpipe tune` with no tables yet."""
+    return Path(str(files("kpipe.recording") / "tuned"))
 
 
 def _is_free(run: Path) -> bool:
     if not folder.is_run(run):
         return not run.exists()
-    return sorted(Path(entry["path"]).name for entry in folder.read_manifest(run)["inputs"]) == sorted(_INPUTS)
+    return manifest.are_of_one_capture(folder.read_manifest(run), folder.read_manifest(recording()))
 
 
 def default_output() -> Path:

@@ -71,7 +71,8 @@ class Collected:
 
 def _recordings(run: Path) -> list[Path]:
     """Return what a capture left in raw/, even one that was cut short before it could list that."""
-    found = [path for pattern in _RECORDINGS for path in sorted((run / "raw").glob(pattern))]
+    raw = run / "raw"
+    found = [path for pattern in _RECORDINGS for path in sorted(raw.glob(pattern)) or sorted(raw.glob(f"{pattern}.gz"))]
     replaced = [path for path in found if path.suffix in _READ_IN_ITS_PLACE]
     replaced = [path for path in replaced if path.with_suffix(_READ_IN_ITS_PLACE[path.suffix]) in found]
     return [path for path in found if path not in replaced]

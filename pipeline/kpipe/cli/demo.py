@@ -5,10 +5,10 @@ from kpipe.cli import shared
 
 
 def demo(output: shared.Output = None, report: shared.Report = True) -> None:
-    """Analyse a real recording that comes with kpipe. It needs no GPU and no Nsight.
+    """Analyse a real recording of `kpipe tune` that comes with kpipe. It needs no GPU and no Nsight.
 
     Example: kpipe demo -o /tmp/demo
     """
     from kpipe.reporting.terminal import screen
 
-    screen.show(api.demo(output=output, report=report))
+    screen.show_tuned(api.demo(output=output, report=report))

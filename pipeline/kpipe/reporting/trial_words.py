@@ -101,12 +101,12 @@ def choices(run: Run, connection: Connection) -> list[Choice]:
     return found
 
 
-def headline(connection: Connection) -> str:
-    """Return the sentence on the unchanged step."""
+def headline(connection: Connection, lead: str = "One step in the trials") -> str:
+    """Return the sentence on the unchanged step. The default `lead` tells it from the trace's step."""
     (before,) = database.rows(connection, "FROM tuned WHERE choice = 'unchanged'")
     (others,) = database.rows(connection, "SELECT list(choice) AS names FROM tuned")
     is_timed = before["step_high_ns"] is not None
-    step = f"One step: {measured(before)} as it is, measured." if is_timed else "Too few steps were timed."
+    step = f"{lead}: {measured(before)} as it is, measured." if is_timed else "Too few steps were timed."
     if is_timed and before["time_share"] < _NEARLY_ALL:
         step += f" Steps of other kinds took {units.percent(1 - before['time_share'])} of the time, and were not timed."
     statuses = {row["status"] for row in database.rows(connection, "SELECT status FROM trials")}

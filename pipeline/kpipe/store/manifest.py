@@ -108,6 +108,11 @@ def new() -> Manifest:
     )
 
 
+def are_of_one_capture(one: Manifest, other: Manifest) -> bool:
+    """Say whether two runs come from the same recording of a command."""
+    return bool(one["passes"]) and (one["created"], one["passes"]) == (other["created"], other["passes"])
+
+
 def finding_entry(found: Finding) -> FindingEntry:
     """Convert a finding to the form that the manifest keeps."""
     return FindingEntry(

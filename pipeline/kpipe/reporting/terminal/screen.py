@@ -57,8 +57,10 @@ def _sections(run: Run, connection: Connection, in_full: bool) -> list[Section]:
     gpus, folder = answer(connection, "gpu_overview"), shlex.quote(str(run.path))
     stepping = [gpu for gpu in gpus if gpu["steps"]]
     fixes = {row["code"] for row in database.rows(connection, "SELECT code FROM fixes UNION SELECT code FROM plan")}
-    tried = trial_words.trials(connection)
-    measured = [fixed(Screen.line), *trials.sections(run, connection, tried if in_full else [])] if tried else []
+    measured = []
+    if tried := trial_words.trials(connection):
+        headline = trial_words.headline(connection)
+        measured = [fixed(Screen.line), *trials.sections(run, connection, headline, tried if in_full else [])]
     if stepping:
         step = Step(connection, stepping)
         sections = [_title(run, gpus, step_words.how_found(step.gpu)), step.heading(in_full), *step.classes()]
@@ -100,7 +102,7 @@ def show_tuned(run: Run) -> None:
         gpus = answer(connection, "gpu_overview")
         sections = [
             _title(run, gpus, f"{units.count(len(tried), 'trial')} in {seconds:.0f} s"),
-            *trials.sections(run, connection, tried),
+            *trials.sections(run, connection, trial_words.headline(connection, "One step"), tried),
             findings.section(database.rows(connection, "FROM findings WHERE code = 'search_cut_short'"), gpus),
             _ending(run, {"More": f"kpipe show {shlex.quote(str(run.path))} --all"}),
         ]

@@ -42,9 +42,8 @@ def _show_trials(screen: Screen, trials: list[Row], size: int) -> None:
         screen.indented(f"{trial['position']}: {trial['note']}", "dim")
 
 
-def sections(run: Run, connection: Connection, trials: list[Row]) -> list[Section]:
+def sections(run: Run, connection: Connection, headline: str, trials: list[Row]) -> list[Section]:
     """Return the step as it is, the trials that are given, and the best changes."""
-    headline = trial_words.headline(connection)
     return [
         fixed(lambda screen: screen.prose(headline, "bold")),
         Section(lambda screen, size: _show_trials(screen, trials, size), len(trials)),
