@@ -247,3 +247,21 @@ def test_joules_after_a_change_have_an_interval():
     found, fix = kpipe.whatif(run, fixes="fuse"), row(run, "FROM fixes WHERE code = 'fuse'")
     assert found.after_low_j < 13.1 < found.after_high_j < found.before_j  # measured with its blocks compiled
     assert fix["saved_low_j"] == pytest.approx(found.before_j - found.after_high_j)
+
+
+@pytest.mark.parametrize(
+    ("library", "said"),
+    [("transformers/trainer.py", "logging_nan_inf_filter=False"), ("timm/utils.py", "every few steps")],
+)
+def test_a_trainers_own_wait_has_its_setting(library, said):
+    def body(trace, now, number):
+        trace.launch(PRODUCT, now + 10, 10_000)
+        trace.span("cuda_runtime", "cudaStreamSynchronize", now + 20, 10_000, correlation=10**6 + number)
+        for name in "kpipe::line train.py:6", f"kpipe::library {library}:7":
+            trace.span("user_annotation", name, now + 5, 10_020)
+        trace.span("user_annotation", f"ProfilerStep#{number}", now, 19_999)
+
+    named, trace = TorchTrace(kpipe={"recorded_steps": 2}), steps(waiting((PRODUCT, 10), host_ms=10))
+    for number in range(2):
+        body(named, 20_000 * number, number)
+    assert said in value(analyze(trace.write(), named.write()), "SELECT remedy FROM fixes WHERE code = 'remove_sync'")

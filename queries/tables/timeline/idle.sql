@@ -17,13 +17,14 @@ CREATE TABLE idle (
     step_id BIGINT,     -- That activity's step.
     cause VARCHAR,      -- queued if most of it is; else as in `host_time` for most of the gap; else waiting_for_gpu for a short one after a synchronisation; else host.
     host_operator VARCHAR, -- The operator in which the host spent most of it, where that is known.
-    host_location VARCHAR -- Likewise the line in the user's own code.
+    host_location VARCHAR, -- Likewise the line in the user's own code.
+    inferred_phase_id BIGINT -- That activity's, as in `launches`.
 );
 
 WITH gaps AS (
     SELECT gpu, process, e.start_ns - gap_ns AS start_ns, e.start_ns AS end_ns, gap_ns AS duration_ns, call_ns,
         CASE WHEN call_end_ns IS NOT NULL THEN least(gap_ns, greatest(0, call_end_ns - e.start_ns + gap_ns)) END AS host_ns,
-        phase_id, kernel_id, step_id, activity_id
+        phase_id, kernel_id, step_id, activity_id, inferred_phase_id
     FROM _events e JOIN (SELECT gpu, start_ns AS first_ns FROM _spans) USING (gpu)
     WHERE gap_ns > 0 AND e.start_ns > first_ns AND activity_id NOT IN (SELECT activity_id FROM _unrecorded_gaps)
 ),
@@ -36,6 +37,6 @@ SELECT gpu, rank_of(process) AS rank, start_ns, end_ns, duration_ns, host_ns, du
     after_sync, phase_id, kernel_id, step_id,
     CASE WHEN 2 * host_ns < duration_ns THEN 'queued' WHEN place IS NOT NULL THEN coalesce(p.cause, 'host')
         WHEN after_sync AND duration_ns < 1e6 THEN 'waiting_for_gpu' WHEN host_ns IS NOT NULL THEN 'host' END AS cause,
-    operator AS host_operator, location AS host_location
+    operator AS host_operator, location AS host_location, inferred_phase_id
 FROM (SELECT *, (gpu, start_ns) IN (SELECT (gpu, start_ns) FROM synced) AS after_sync FROM gaps)
     LEFT JOIN _gap_places USING (activity_id) LEFT JOIN _host_places p USING (process, place);

@@ -12,7 +12,7 @@ import kpipe
 from generated_programs import BACKWARD, LAYER, Generated, Program, verdict
 from kpipe.analysis.steps import serving
 from support import FIXTURES, PUBLIC, RECORDINGS, analyze, cli, findings, mapping, needs_reference, row, rows, value
-from traces import MS, US
+from traces import MS, US, Trace
 
 CLASSES = "SELECT name, steps, step_ns FROM step_classes"
 
@@ -282,3 +282,12 @@ def test_a_step_in_which_the_trace_ends_is_no_evaluation():
     run = analyze(program.write())
     assert mapping(run, "SELECT name, steps FROM step_classes") == {"train": 10}
     assert value(run, "SELECT count(*) FROM steps") == 10
+
+
+@pytest.mark.parametrize(("mark", "has_steps"), [("kpipe::mark slowed", False), ("begun", True)])
+def test_a_compilers_timing_loop_in_a_first_step_that_never_ends_is_no_step(mark, has_steps):
+    trace = Trace()
+    trace.mark(mark, MS)
+    for call in range(300):
+        trace.kernel("triton_red_fused_sum_1", (2 + call) * MS, 100 * US)
+    assert bool(rows(analyze(trace.write()), "FROM steps")) == has_steps

@@ -121,6 +121,9 @@ class Finder:
         times_ns, measures = self._measure(cut, window)
         last_calls_ns = sequence.call_ns[cut.edges[1:] - 1]
         is_slowed, is_incomplete = self._are_slowed(sequence, cut.edges), self._are_incomplete(sequence, cut.edges)
+        # The hook slows only a model's first steps. A bare loop inside those is set-up, as when a compiler tunes.
+        if repeat.evidence == "loop" and is_slowed.all():
+            return None
         return Found(sequence, ranges, cut, times_ns, measures, last_calls_ns, is_slowed, is_incomplete)
 
     def _are_incomplete(self, sequence: Sequence, edges: Array) -> Array:

@@ -1,0 +1,41 @@
+"""The demo is a real run of `kpipe tune`. Its program is benchmarks/ordinary/qwen2.py."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kpipe
+from kpipe.store.query import answer, querying
+from support import FIXTURES, analyze, cli, mapping, rows, value
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    return kpipe.demo(output=tmp_path_factory.mktemp("demo") / "run", report=False)
+
+
+def test_it_has_trials_host_time_and_memory(demo):
+    assert value(demo, "SELECT count(*) FROM trials WHERE status = 'kept'") == 7
+    assert value(demo, "SELECT arg_max(location, step_ns) FROM host_time WHERE cause = 'backward'") == "train.py:25"
+    # On paper: two embeddings, and 12 layers of four projections and an MLP of three, in fp32. Adam has two moments.
+    weights = 2 * 32000 * 1024 + 12 * (2 * 1024 * (1024 + 256) + 3 * 1024 * 4096)
+    owners = mapping(demo, "SELECT kind, sum(bytes) FROM memory_peak GROUP BY ALL")
+    assert [owners["parameters"], owners["optimizer"]] == pytest.approx([4 * weights, 8 * weights], rel=0.001)
+
+
+def test_idle_time_goes_by_the_inferred_phases_where_nothing_is_marked(demo):
+    with querying([demo]) as connection:
+        assert {each["path"] for each in answer(connection, "idle_by_phase")} == {"forward", "backward", "optimizer"}
+
+
+def test_it_replaces_its_own_run_and_no_other():
+    analyze(FIXTURES / "known_basic.sqlite.gz", output="reports/example")
+    assert [kpipe.demo(report=False).path for _ in range(2)] == [Path("reports/example-2")] * 2
+    assert not rows("reports/example", "FROM trials")
+
+
+def test_a_copy_with_recordings_of_its_own_is_not_replaced(demo):
+    shutil.copytree(demo.path, "copy")
+    Path("copy/raw").mkdir()
+    assert "holds a capture" in cli("demo", "-o", "copy", status=1).stderr
