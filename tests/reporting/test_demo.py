@@ -1,11 +1,13 @@
 """The demo is a real run of `kpipe tune`. Its program is benchmarks/ordinary/qwen2.py."""
 
+import gzip
 import shutil
 from pathlib import Path
 
 import pytest
 
 import kpipe
+from kpipe.analysis import example
 from kpipe.store.query import answer, querying
 from support import FIXTURES, analyze, cli, mapping, rows, value
 
@@ -39,3 +41,9 @@ def test_a_copy_with_recordings_of_its_own_is_not_replaced(demo):
     shutil.copytree(demo.path, "copy")
     Path("copy/raw").mkdir()
     assert "holds a capture" in cli("demo", "-o", "copy", status=1).stderr
+
+
+def test_compressed_files_beside_a_captures_own_recordings_are_not_read_too():
+    shutil.copytree(example.recording(), "run")
+    Path("run/raw/trace.sqlite").write_bytes(gzip.decompress((FIXTURES / "known_basic.sqlite.gz").read_bytes()))
+    assert [each["path"] for each in kpipe.analyze("run", report=False).manifest["inputs"]] == ["raw/trace.sqlite"]

@@ -72,7 +72,9 @@ class Collected:
 def _recordings(run: Path) -> list[Path]:
     """Return what a capture left in raw/, even one that was cut short before it could list that."""
     raw = run / "raw"
-    found = [path for pattern in _RECORDINGS for path in sorted(raw.glob(pattern)) or sorted(raw.glob(f"{pattern}.gz"))]
+    found = [path for pattern in _RECORDINGS for path in sorted(raw.glob(pattern))]
+    # The demo's are all compressed. Beside a capture's own files, a compressed one is more likely a user's copy.
+    found = found or [path for pattern in _RECORDINGS for path in sorted(raw.glob(f"{pattern}.gz"))]
     replaced = [path for path in found if path.suffix in _READ_IN_ITS_PLACE]
     replaced = [path for path in replaced if path.with_suffix(_READ_IN_ITS_PLACE[path.suffix]) in found]
     return [path for path in found if path not in replaced]

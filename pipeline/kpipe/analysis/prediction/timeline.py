@@ -74,7 +74,11 @@ class Traced:
 
     @cached_property
     def shapes_vary(self) -> bool:
-        """Whether every step has kernels that others lack, and not only those that do more, as to write a log."""
+        """Whether the shapes change from step to step.
+
+        Then each step has kernels that most others lack. If only some steps have those, they do extra work, such as
+        logging. The first step is left out, since it may be of another class.
+        """
         steps = self["step_id"]
         uneven = set(steps[self.has_varying_shape].tolist())
         return bool(uneven) and uneven >= set(steps[self.is_kernel & (steps != steps[0])].tolist())

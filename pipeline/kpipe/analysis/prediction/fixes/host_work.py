@@ -60,6 +60,7 @@ def _at(traced: Traced, key: _Key) -> Array:
 
 
 def _change(key: _Key, recurring: float, timeline: Timeline, case: Case) -> None:
+    """Speed up the share of a place's time that is `recurring`, and leave the rest."""
     left = 1 - recurring + recurring / _FASTER[case]
     changes.speed_up_host(timeline, _at(timeline.traced, key), 1 / left)
 

@@ -73,8 +73,8 @@ def _measured(step: Step, loader: _Loader) -> Proposal:
         if (workers := workers_for(step_ns)) <= loader.workers:  # so the waits come as they start, or unevenly
             advice = "Give the DataLoader persistent_workers=True and a larger prefetch_factor."
             return f"{advice} {work} That keeps up on average."
-        advice = f"Give the DataLoader num_workers={workers}, which keeps up with a step of {units.duration(step_ns)}."
-        return f"{advice} {work}"
+        advice = f"Give the DataLoader num_workers={workers}, which keeps up with a step of {units.duration(step_ns)}"
+        return f"{advice}{'' if loader.workers else ' if a worker, on one thread, loads as fast'}. {work}"
 
     workers = workers_for(unhindered_ns)
     if floor_ns * _SLOWER_TOGETHER[Case.LIKELY] <= unhindered_ns:
