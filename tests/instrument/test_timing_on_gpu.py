@@ -26,6 +26,13 @@ before = set(sys.modules)
 print(*(statistics.median(kpipe.measure(f, mode=mode, iterations=20)()[1]) for mode in ("cupti", "events")))
 assert not {"torch", "jax", "cupy", "triton"} & (set(sys.modules) - before)
 """
+JAX_EVENTS = """
+import jax, kpipe, numpy
+x, sin, upload = jax.numpy.ones(2**27), jax.jit(jax.numpy.sin), numpy.ones(2**26, "f")
+with_keys = jax.jit(lambda x: (jax.numpy.sin(x), jax.random.split(jax.random.key(0))))
+for f in lambda: sin(x), lambda: with_keys(x), lambda: jax.device_put(upload):
+    print(min(kpipe.measure(f, mode="events", iterations=30)()[1]))
+"""
 UNDER_A_PROFILER = """
 import kpipe
 try:
@@ -65,6 +72,14 @@ def test_cupti_mode_agrees_with_nsys(library):
     assert "events True" in result.stdout
 
 
+def test_no_timing_by_events_is_shorter_than_jaxs_work():
+    pytest.importorskip("jax")
+    printed = subprocess.check_output([sys.executable, "-c", JAX_EVENTS], text=True)
+    kernel_ms, with_keys_ms, upload_ms = map(float, printed.split())
+    assert min(kernel_ms, with_keys_ms) > 2**30 / 10e9  # it moves 1 GiB, and no GPU's memory does 10 TB/s
+    assert upload_ms > 2**28 / 500e6  # nor does its link to the host do 500 GB/s
+
+
 def test_under_ncu_the_error_names_the_other_mode():
     pytest.importorskip("cupy")
     command = ["--clock-control=none", "--kernel-name=none", sys.executable, "-c", PROGRAMS["cupy"] + UNDER_A_PROFILER]
@@ -99,7 +114,7 @@ def test_side_streams_and_graphs_are_waited_for(torch):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         x.sin()
-    assert kpipe.measure(on_the_side, mode="events")()[1] > 0.95 * expected
+    assert min(kpipe.measure(on_the_side, mode="events", iterations=50)()[1]) > 0.95 * expected
     assert kpipe.measure(on_the_side)()[1] == pytest.approx(expected, rel=0.05)
     assert kpipe.measure(graph.replay)()[1] == pytest.approx(expected, rel=0.05)
 

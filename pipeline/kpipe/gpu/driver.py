@@ -149,10 +149,10 @@ class Kernel:
 
 
 class Stopwatch:
-    """Two CUDA events on the default stream of the current context."""
+    """Two CUDA events on the default stream of the current context, and a third by which it can wait for others."""
 
     def __init__(self) -> None:
-        self.events = c_void_p(), c_void_p()
+        self.events = c_void_p(), c_void_p(), c_void_p()
         for event in self.events:
             call("cuEventCreate", byref(event), 0)
 
@@ -165,20 +165,24 @@ class Stopwatch:
         call("cuEventRecord", self.events[1], None)
 
     def stop_after_every_stream(self) -> None:
-        """Record the second event behind all streams: the default one does not wait for those of frameworks."""
+        """Record the second event behind all streams: the default one does not wait for those of frameworks.
+
+        An event of the whole context can be waited for, but its own time may be that of an earlier event.
+        """
         if hasattr(_library(), "cuCtxRecordEvent"):  # from CUDA 12.5
             context = c_void_p()
             call("cuCtxGetCurrent", byref(context))
-            call("cuCtxRecordEvent", context, self.events[1])
+            call("cuCtxRecordEvent", context, self.events[2])
+            call("cuStreamWaitEvent", None, self.events[2], 0)
         else:
             synchronize()
-            self.stop()
+        self.stop()
 
     def milliseconds(self) -> float:
         """Wait for the second event, and return the time between the two."""
         elapsed = c_float()
         call("cuEventSynchronize", self.events[1])
-        call("cuEventElapsedTime", byref(elapsed), *self.events)
+        call("cuEventElapsedTime", byref(elapsed), *self.events[:2])
         return elapsed.value
 
     def close(self) -> None:

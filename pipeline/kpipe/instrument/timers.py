@@ -17,7 +17,7 @@ Launches = list[tuple[str, float]]
 def _by_cupti(call: Callable[[], T], cupti: Any, aggregate: bool) -> tuple[T, float | Launches | None]:
     with kernel_records.recording(cupti) if cupti else torch_records.recording() as launches:
         result = call()
-        waiting.wait_for_dispatch(result)
+        waiting.wait(result)
     if not launches:
         return result, None
     return result, sum(ms for _, ms in launches) if aggregate else launches
@@ -43,7 +43,7 @@ def _by_events(call: Callable[[], T]) -> tuple[T, float]:
             raise KpipeError("the function used no GPU, so there is nowhere to record CUDA events")
         on_each(driver.Stopwatch.start)
         result = call()
-        waiting.wait_for_dispatch(result)
+        waiting.wait_for_launches(result)
         on_each(driver.Stopwatch.stop_after_every_stream)
         return result, max(on_each(driver.Stopwatch.milliseconds))
 

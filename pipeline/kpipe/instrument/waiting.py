@@ -1,9 +1,12 @@
 """Waits for a function's asynchronous work, whichever library queued it."""
 
 import sys
+from typing import Any
 
 from kpipe.core.errors import KpipeError
 from kpipe.gpu import driver
+
+_DEFAULT_STREAM = 1  # as DLPack numbers it
 
 
 def gpus_in_use() -> list[driver.Device]:
@@ -15,16 +18,32 @@ def gpus_in_use() -> list[driver.Device]:
     return [device for device in devices if device.in_use]
 
 
-def wait_for_dispatch(result: object) -> None:
-    """Wait for JAX, if the user has imported it, since it returns before it has even launched its kernels."""
+def _wait_for_launch(array: Any) -> None:
+    """JAX exports an array to another stream as soon as the work that makes it is queued."""
+    try:
+        for shard in () if array.is_ready() else array.addressable_shards:
+            shard.data.__dlpack__(stream=_DEFAULT_STREAM)
+    except Exception:  # not every array can be exported, such as one of random keys
+        array.block_until_ready()
+
+
+def wait_for_launches(result: object) -> None:
+    """Wait until the work behind a function's result is queued, which JAX may do in another thread.
+
+    To wait until that work is done would add the time that the host takes to wake up.
+    """
     if jax := sys.modules.get("jax"):
-        jax.block_until_ready(result)
         jax.effects_barrier()
+        for leaf in jax.tree_util.tree_leaves(result):
+            if isinstance(leaf, jax.Array):
+                _wait_for_launch(leaf)
 
 
 def wait(result: object = None) -> None:
     """Wait until all of this process's GPU work is done. `result` is what the function returned."""
-    wait_for_dispatch(result)
+    if jax := sys.modules.get("jax"):
+        jax.block_until_ready(result)
+        jax.effects_barrier()
     for device in gpus_in_use():
         with device:
             driver.synchronize()
