@@ -67,6 +67,12 @@ def test_where_the_kernels_are_the_limit_it_has_the_modules_and_the_rest_is_one_
     assert all(each in full for each in others)
 
 
+def test_a_pass_that_the_range_leaves_out_has_no_column(analysed):
+    heading = r"Module +(Forward +)?Backward"
+    assert re.search(heading, screen(analysed(*GPT2)))[1]
+    assert not re.search(heading, screen(analysed(*GPT2, ranges="backward"), "--all"))[1]
+
+
 def test_where_the_host_is_the_limit_it_has_the_hosts_lines():
     trace, samples = serial({(5,): 30})
     text = screen(analyze(trace, written(samples)))

@@ -46,10 +46,10 @@ def leading(connection: Connection) -> dict[Chain, Row]:
 def as_rows(folded: Mapping[Chain, Row], most: int) -> list[Row]:
     """Return the weightiest groups with parents before children, each with its `level` and `text`."""
     shown = [chain for chain in in_tree_order(folded, most) if (folded[chain]["time_share"] or 0) > _WORTH_SHOWING]
-    has_backward = any(folded[chain]["backward_ns"] for chain in shown)
+    absent = {key: None for key in ("forward_ns", "backward_ns") if not any(folded[chain][key] for chain in shown)}
     rows: list[Row] = []
     for chain in shown:
         row = folded[chain]
         text = chain[-1] if row["count"] == 1 else f"{chain[-1]} ×{row['count']}"
-        rows.append({**row, "level": len(chain) - 1, "text": text} | ({} if has_backward else {"backward_ns": None}))
+        rows.append({**row, "level": len(chain) - 1, "text": text} | absent)
     return rows

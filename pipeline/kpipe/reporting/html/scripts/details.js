@@ -91,9 +91,10 @@ function aboutKernel(kernel, leaves) {
 
 /** @param {Module} module @param {Leaf[]} leaves @returns {Fact[]} */
 function aboutModule(module, leaves) {
-  const passes = module.backward_ns
-    ? `: ${duration(module.forward_ns ?? 0)} forward and ${duration(module.backward_ns)} backward`
-    : "";
+  const passes =
+    module.forward_ns && module.backward_ns
+      ? `: ${duration(module.forward_ns)} forward and ${duration(module.backward_ns)} backward`
+      : "";
   return [
     [
       "Paths",

@@ -29,7 +29,7 @@ function tab(title, covers, rows, columns) {
 
 function tabs() {
   const { kernels, modules, operators, phases, run, per, has_steps: hasSteps } = view();
-  const hasBackward = modules.some((row) => row.backward_ns);
+  const hasBothPasses = modules.some((row) => row.forward_ns) && modules.some((row) => row.backward_ns);
   return [
     tab(
       "Kernels",
@@ -54,8 +54,8 @@ function tabs() {
         (key, row) => indented(key.split("/").length - 1, moduleChoice(row)),
       ),
       figure("Time", (row) => row.time_ns, duration),
-      figure("Forward", (row) => (hasBackward ? row.forward_ns : null), duration),
-      figure("Backward", (row) => (hasBackward ? row.backward_ns : null), duration),
+      figure("Forward", (row) => (hasBothPasses ? row.forward_ns : null), duration),
+      figure("Backward", (row) => (hasBothPasses ? row.backward_ns : null), duration),
       figure("Share", (row) => row.time_share, percent),
       ENERGY,
       METHOD,
