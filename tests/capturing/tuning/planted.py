@@ -18,6 +18,38 @@ class Faster(LiveChange):
         torch.pause_s *= 2
 
 
+class Compiled(LiveChange):
+    """Is faster too. Its code refuses other strides, as Inductor's does."""
+
+    compiles, compiled = True, None
+
+    def offers(self):
+        return [Offer("compiled", [])]
+
+    @staticmethod
+    def _backend(graph, examples):
+        strides = [each.stride() for each in examples]
+
+        def run(*inputs):
+            assert [each.stride() for each in inputs] == strides
+            return graph(*inputs)
+
+        return run
+
+    def make(self):
+        import torch
+
+        torch.pause_s /= 2
+        (model,) = self.subject.models
+        model.inner = self.compiled = self.compiled or model.compile(backend=self._backend)
+
+    def undo(self):
+        import torch
+
+        torch.pause_s *= 2
+        self.subject.models[0].inner = self.subject.models[0].original
+
+
 class Shortcut(LiveChange):
     """Goes past the forward of a subclass of Linear."""
 

@@ -224,6 +224,20 @@ def test_a_machine_that_slows_down_between_two_timings_does_not_hide_a_gain(tmp_
     assert re.search(r"1\.0\d to 1\.11 times as fast", cli("show", run.path).stdout)
 
 
+def test_a_step_with_a_stall_in_it_is_timed_again_beside_a_loaders_change(tmp_path):
+    """The first 3 s alone hold 120 steps of 25 ms and a stall of 0.6 s, which makes them a fifth too long."""
+    streak, stalls = [0], [600]
+
+    def step_ms(made, n):
+        streak[0] = (streak[0] + 1) * (len(made) == 2)
+        return 100 / 2 ** len(made) + (stalls.pop() if streak[0] == 60 and stalls else 0)
+
+    searched(Program(step_ms, ["MoreWorkers", "FusedOptimiser"]), path=tmp_path / "trials.json")
+    assert not stalls
+    step_ns = value(analyze("trials.json"), "SELECT step_ns FROM tuned WHERE choice = 'same_numbers'")
+    assert step_ns == pytest.approx((25 + 600 / (120 + 100)) * 1e6, rel=0.005)  # 100 steps of 30 ms fill 3 s
+
+
 def test_a_damaged_record_is_refused(tmp_path):
     (tmp_path / "trials.json").write_text('{"kpipe_trials":1,' + json.dumps({"trials": [{}]})[1:])
     assert "this record of trials is damaged" in cli("analyze", "trials.json", status=1).stderr

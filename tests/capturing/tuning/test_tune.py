@@ -168,6 +168,37 @@ def test_a_program_that_finishes_early_is_started_again(only, python):
     assert Path("run/raw/trials.log").read_text().count("paused") >= 1
 
 
+CONVOLVING = """\
+import gc, time, torch
+torch.pause_s = 0.04
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Conv2d(3, 4, 3)
+    def forward(self, images):
+        return self.layer(images)
+model = Net()
+optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
+gc.set_threshold(10**9)
+gc.callbacks.append(lambda phase, found: print(phase, "of collection", found["generation"], flush=True))
+while True:
+    optimiser.zero_grad()
+    model(torch.randn(2, 3, 8, 8)).square().mean().backward()
+    time.sleep(torch.pause_s)
+    optimiser.step()
+"""
+
+
+@pytest.mark.parametrize("python", [PYTORCH, pytest.param(OLD_PYTHON, marks=needs_old_python)], ids=["3.12", "3.10"])
+def test_compiled_code_follows_a_change_of_layout_and_leaves_no_collection_due(only, python):
+    only(planted.Compiled, "channels_last")
+    run = tune(CONVOLVING, python)
+    assert mapping(run, "SELECT code, status, note FROM trials WHERE on_top_of = 'kernel'") == {
+        "channels_last": ("no_gain", None)
+    }
+    assert "start of collection 2" in Path("run/raw/trials.log").read_text()
+
+
 def test_each_fold_gets_the_changes_and_none_is_kept_alive(only):
     only(planted.Shortcut)
     run = tune("""\

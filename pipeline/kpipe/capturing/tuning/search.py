@@ -13,7 +13,7 @@ from kpipe.capturing.tuning.sampling import Sampler
 from kpipe.capturing.tuning.trial import Trial, Trials
 
 _NOTABLE_WAIT = 0.1  # of a step, for the loader
-_DRIFT = 0.05  # beyond which both steps are timed once more, unless that takes new starts
+_DRIFT = 0.05  # beyond which the steps are timed once more; the unchanged one only if that takes no new start
 
 
 class _Stage(IntEnum):
@@ -125,12 +125,9 @@ class Search:
                 self._survey(trial.setup)
             if not trial.base and self._sampler.should_sustain(()):
                 self._trials.persist(lambda: self._sampler.sustained(()))
-            if (
-                self._sampler.should_sustain(())
-                and not changes.at_start(trial.setup)
-                and self._has_drifted(trial.setup)
-            ):
-                self._trials.persist(lambda: self._sampler.sustained((), again=True))
+            if self._sampler.should_sustain(()) and self._has_drifted(trial.setup):
+                if not changes.at_start(trial.setup):
+                    self._trials.persist(lambda: self._sampler.sustained((), again=True))
                 trial.after = self._trials.persist(lambda: self._sampler.sustained(trial.setup, again=True))
 
     def run(self, on_trial: Callable[[Trial], None], on_outcome: Callable[[Trial], None]) -> None:

@@ -132,6 +132,10 @@ class ChannelsLast(LiveChange):
 
         for model in self.subject.models_of(self.settings["models"]):
             model.module.to(memory_format=getattr(torch, name))
+            # Compiled code looks at the strides of a module's weights again only once their dictionary has changed.
+            for module in model.module.modules():
+                for key in list(module._parameters.keys()):
+                    module._parameters[key] = module._parameters.pop(key)
         for weights, state in (each for optimiser in self.subject.optimisers for each in optimiser.state.items()):
             for key, moment in state.items():
                 if torch.is_tensor(moment) and moment.shape == weights.shape and moment.stride() != weights.stride():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import importlib
 import json
 import os
@@ -256,3 +257,5 @@ class Tuner:
         if busiest := subject.fed_by:
             report.loader_workers, report.loader_wait_ns = busiest.workers, busiest.wait_ns
         subject.elapsed_ns = report.end_ns - report.start_ns
+        if report.has_compiled and gc.isenabled():
+            gc.collect()  # compiling leaves a full collection due, which would stall one of the timed steps
