@@ -292,6 +292,18 @@ def test_what_cudnns_search_compiles_goes_with_the_search():
     assert fix["code"] == "cudnn_benchmark" and 4 * MS < fix["after_ns"] < 5 * MS
 
 
+@pytest.mark.parametrize(("other", "needs_tag"), [(ADD, False), ("triton_poi_fused_add_0", True)])
+def test_compiled_attention_needs_a_new_tag_for_the_compilers_cache(other, needs_tag):
+    """The host stalls for 50 ms before cuDNN's attention in every step."""
+    trace = Trace()
+    for start in range(S, S + 20 * 60 * MS, 60 * MS):
+        trace.kernel(other, start, MS)
+        end = trace.kernel("cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16", start + 50 * MS, 10 * MS)
+        trace.range("step", start - 10 * US, end - 10 * US)
+    remedy = value(analyze(trace.write()), "SELECT remedy FROM fixes WHERE code = 'attention_backend'")
+    assert ("cache_key_tag" in remedy) == needs_tag
+
+
 def test_a_damaged_log_of_samples_gets_one_error():
     trace, samples = serial({(5,): 12})
     samples.line["stacks"].pop()

@@ -199,6 +199,24 @@ def test_compiled_code_follows_a_change_of_layout_and_leaves_no_collection_due(o
     assert "start of collection 2" in Path("run/raw/trials.log").read_text()
 
 
+def test_attention_in_compiled_code_is_changed_from_the_start(only, monkeypatch):
+    """As Inductor's, this code keeps the backend that was on when it was compiled, or when its tag was first seen."""
+    only("attention_backend")
+    monkeypatch.setattr("kpipe.capturing.passes.trials._PROPOSED", "SELECT 'attention_backend'")
+    compiling = """\
+def backend(graph, examples):
+    is_slow = torch.backends.cuda.cudnn_sdp_enabled() or not torch.compiler.config.cache_key_tag
+    print("is slow:", is_slow)
+    return lambda *inputs: time.sleep(0.04 * is_slow) or graph(*inputs)
+model.compile(backend=backend)
+for _ in range(STEPS):"""
+    source = CONVOLVING.replace("while True:", compiling)
+    run = tune(source.replace("STEPS", "10**6"))
+    assert row(run, "SELECT status, speedup FROM trials") == {"status": "kept", "speedup": pytest.approx(2, rel=0.15)}
+    by_hand = pasted(source.replace("STEPS", "1"), rows(run, "FROM tuned_lines"))
+    assert "is slow: False" in subprocess.check_output([PYTORCH, "-c", by_hand], text=True)
+
+
 def test_each_fold_gets_the_changes_and_none_is_kept_alive(only):
     only(planted.Shortcut)
     run = tune("""\

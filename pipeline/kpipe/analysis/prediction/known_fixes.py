@@ -57,6 +57,7 @@ LIVE_CHANGES: dict[type[LiveChange], str] = {
     loader.MoreWorkers: "host_work",
     pin_memory.PinnedBatches: "pin_memory",
     attention_backend.OtherAttention: "attention_backend",
+    attention_backend.OtherCompiledAttention: "attention_backend",
     tensor_cores.Tf32: "tensor_cores",
     mixed_precision.Autocast: "mixed_precision",
     channels_last.ChannelsLast: "channels_last",

@@ -40,10 +40,15 @@ def propose(step: Step) -> Proposal | None:
     traced = step.slowest.traced
     if (longest_ns := traced["own_ns"][stalls := claimed(traced)].max(initial=0)) < _PLAN_NS:
         return None
+    remedy = (
+        "Call torch.backends.cuda.enable_cudnn_sdp(False) once, before the model runs. cuDNN builds a plan for each "
+        f"new shape, which holds the host for up to {units.duration(longest_ns)}, and here the shapes keep changing."
+    )
+    if traced.of_class("library", "inductor").any():
+        remedy += ' Also set torch.compiler.config.cache_key_tag to "no_cudnn", or cached code keeps using cuDNN.'
     return Proposal(
         "Turn off cuDNN's attention",
-        "Call torch.backends.cuda.enable_cudnn_sdp(False) once, before the model runs. cuDNN builds a plan for each "
-        f"new shape, which holds the host for up to {units.duration(longest_ns)}, and here the shapes keep changing.",
+        remedy,
         _change,
         **host_place_of(traced, stalls),
         method="assumed_rate",
@@ -54,7 +59,7 @@ class OtherAttention(LiveChange):
     """Turns cuDNN's attention off."""
 
     def offers(self) -> list[Offer]:
-        if "attention_backend" not in self.subject.proposed:
+        if "attention_backend" not in self.subject.proposed or self.subject.is_compiled:
             return []
         line = self.subject.first_line("torch.backends.cuda.enable_cudnn_sdp(False)")
         return [Offer("Turn off cuDNN's attention", [line])]
@@ -68,3 +73,21 @@ class OtherAttention(LiveChange):
         import torch
 
         torch.backends.cuda.enable_cudnn_sdp(True)
+
+
+class OtherCompiledAttention(LiveChange):
+    """Does so in a program that compiles. Compiled code keeps its backend, also in the compiler's cache on disk."""
+
+    needs_new_start = True
+
+    def offers(self) -> list[Offer]:
+        if "attention_backend" not in self.subject.proposed or not self.subject.is_compiled:
+            return []
+        snippet = 'torch.backends.cuda.enable_cudnn_sdp(False)\ntorch.compiler.config.cache_key_tag += "no_cudnn"'
+        return [Offer("Turn off cuDNN's attention", [self.subject.first_line(snippet)])]
+
+    def make(self) -> None:
+        import torch
+
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        torch.compiler.config.cache_key_tag += "no_cudnn"
