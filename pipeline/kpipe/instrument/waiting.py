@@ -19,7 +19,7 @@ def gpus_in_use() -> list[driver.Device]:
 
 
 def _wait_for_launch(array: Any) -> None:
-    """JAX exports an array to another stream as soon as the work that makes it is queued."""
+    """Wait until JAX has queued the work that makes an array. Exporting it to another stream returns just then."""
     try:
         for shard in () if array.is_ready() else array.addressable_shards:
             shard.data.__dlpack__(stream=_DEFAULT_STREAM)

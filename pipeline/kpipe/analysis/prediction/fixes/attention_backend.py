@@ -76,7 +76,10 @@ class OtherAttention(LiveChange):
 
 
 class OtherCompiledAttention(LiveChange):
-    """Does so in a program that compiles. Compiled code keeps its backend, also in the compiler's cache on disk."""
+    """Turns cuDNN's attention off in a program that uses torch.compile.
+
+    Compiled code keeps its backend, also in the compiler's cache on disk. So this takes a new start and a new tag.
+    """
 
     needs_new_start = True
 
