@@ -1,11 +1,13 @@
 """Everything but recording works without what only Linux has. Windows and macOS themselves are not run here."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from stand_ins import library
 from support import FIXTURES, value
 
 WITHOUT_POSIX = """
@@ -54,3 +56,10 @@ def test_recording_elsewhere_than_on_linux_is_refused(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(kpipe.KpipeError, match="takes Linux"):
         kpipe.capture(["python"])
+
+
+def test_a_demangled_name_is_freed_by_a_preloaded_allocator(tmp_path):
+    """Its memory came from that allocator, and the C library would abort on it."""
+    preloading = os.environ | {"LD_PRELOAD": str(library("allocator.c", tmp_path / "allocator.so"))}
+    program = "from kpipe.core.kernel_names import demangle; demangle('_Z3addPf')"
+    assert subprocess.check_output([sys.executable, "-c", program], env=preloading, text=True) == "freed\n"

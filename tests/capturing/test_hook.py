@@ -11,7 +11,7 @@ import pytest
 
 from kpipe.capturing import pytorch_hooks
 from kpipe.instrument.in_pytorch import plan
-from stand_ins import Nsight
+from stand_ins import Nsight, library
 from support import (
     FIXTURES,
     OLD_PYTHON,
@@ -81,6 +81,13 @@ def test_one_step_is_named_with_its_modules_and_lines(python):
     hooked(SET_UP + LOOP + "assert not sys.gettrace() and not sys.getprofile()", python=python)
     assert range_names()["kpipe::module GELU 0.1"] == 1
     assert lines_around("aten::item") == ["kpipe::line train.py:8"]
+
+
+@on_both_pythons
+def test_only_contexts_in_use_are_kept_from_the_profilers_fault_at_exit(python, tmp_path):
+    driver = library("cuda.c", tmp_path / "driver" / "libcuda.so.1")
+    printed, _ = hooked(SET_UP + LOOP, python=python, LD_LIBRARY_PATH=str(driver.parent))
+    assert printed == "finished\nretained 1\n"
 
 
 @needs_pytorch

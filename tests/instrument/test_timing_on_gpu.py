@@ -185,6 +185,16 @@ def test_a_program_that_uses_torch_profiler_too_keeps_its_records_and_ends_well(
     assert [before_ms, after_ms] == pytest.approx([own_ms] * 2, rel=0.03)
 
 
+def test_a_program_that_started_the_driver_before_pytorch_ends_well_after_its_profiler(torch):
+    first = "import ctypes, sys, kpipe; ctypes.CDLL('libcuda.so.1').cuInit(0); sys.modules['cupti'] = None\n"
+    program = first + PROGRAMS["torch"] + "\nprint(kpipe.measure(f)()[1])"
+    spoiling_freed_memory = {"GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], env=os.environ | spoiling_freed_memory, timeout=60
+    )
+    assert float(printed) > 2**30 / 10e9
+
+
 def test_measure_energy_agrees_with_the_energy_counter(torch):
     import pynvml
 

@@ -13,16 +13,18 @@ import pytest
 HERE = Path(__file__).parent
 
 
-def nvml_library(parent):
-    folder = parent / "nvml"
+def library(source, target):
+    """Compile a file of this folder into a shared library, unless that is there."""
     if not shutil.which("cc"):
-        pytest.skip("the stand-in for NVML needs a C compiler")
-    if not folder.exists():
-        folder.mkdir()
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", "-w", HERE / "nvml.c", "-o", folder / "libnvidia-ml.so.1"], check=True
-        )
-    return folder
+        pytest.skip(f"the stand-in {source} needs a C compiler")
+    if not target.exists():
+        target.parent.mkdir(exist_ok=True)
+        subprocess.run(["cc", "-shared", "-fPIC", "-w", HERE / source, "-o", target], check=True)
+    return target
+
+
+def nvml_library(parent):
+    return library("nvml.c", parent / "nvml" / "libnvidia-ml.so.1").parent
 
 
 class Nvml:

@@ -91,5 +91,5 @@ def demangle(name: str) -> str:
     if not address:
         return name
     text = ctypes.string_at(address).decode(errors="replace")
-    runtime.free(ctypes.c_void_p(address))
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))  # the process's own, since an allocator may be preloaded
     return text

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kpipe.instrument import waiting
+from kpipe.instrument.in_pytorch import contexts
 
 
 def is_available() -> bool:
@@ -22,6 +23,7 @@ def recording() -> Iterator[list[tuple[str, float]]]:
     profiler = sys.modules["torch"].profiler
     launches: list[tuple[str, float]] = []
     warnings.filterwarnings("ignore", ".*Profiler clears events")  # it is about schedules, and there is none
+    contexts.keep_at_exit()
     with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
         yield launches
         waiting.wait()

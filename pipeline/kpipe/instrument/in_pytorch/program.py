@@ -12,7 +12,7 @@ from types import FrameType
 
 import torch
 
-from . import actions, fatal_errors, out_of_memory, profiling, watching
+from . import actions, contexts, fatal_errors, out_of_memory, profiling, watching
 from .boundaries import Boundaries, Boundary, can_act, has_gpu
 from .log import CannotRecord, Log
 from .memory import Memory
@@ -51,6 +51,7 @@ class Program:
         self.watcher.watch(torch.autograd.profiler.emit_nvtx.__enter__, "call", self._give_way)
         if plan.traces_gpu and has_gpu():
             self.watcher.watch(torch.cuda._lazy_init, "return", self._start_tracer)
+        contexts.keep_at_exit()
         os.register_at_fork(after_in_child=self._guarded(self._after_fork))
         self._has_model = watching.IS_FREE
         if watching.IS_FREE:
