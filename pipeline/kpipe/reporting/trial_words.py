@@ -9,7 +9,7 @@ from kpipe.core.database import Connection, Row
 from kpipe.store.run import Run
 
 _CHOICES = {"same_numbers": "With the same numbers", "lower_precision": "With lower precision"}
-_WIDE = 0.5  # half an interval, as a share of the mean
+_WIDE = 0.5  # an interval, as a share of the gain
 _NEARLY_ALL, _SURE_ENOUGH, _LARGE_GAIN = 0.9, 1.05, 2
 _STATUS = {"kept": "kept", "no_gain": "no gain", "differs": "rejected", "failed": "failed", "timed_out": "timed out"}
 
@@ -29,13 +29,16 @@ def _errors(row: Row) -> str:
     return ", ".join(f"{name} {units.relative(row[f'{name}_error'])}" for name in names)
 
 
+def _is_vague(row: Row) -> bool:
+    return bool(row["step_high_ns"]) and units.is_vague(row["step_ns"], row["step_low_ns"], row["step_high_ns"])
+
+
 def measured(row: Row) -> str:
     """Format a step with its interval. Where that is wide, the mean would claim too much and is left out."""
     step_ns, low_ns, high_ns = row["step_ns"], row["step_low_ns"], row["step_high_ns"]
     if not (step_ns and high_ns):
         return units.UNKNOWN
-    is_wide = high_ns - low_ns > 2 * _WIDE * step_ns
-    return units.between(low_ns, high_ns) if is_wide else units.plus_minus(step_ns, low_ns, high_ns)
+    return units.between(low_ns, high_ns) if _is_vague(row) else units.plus_minus(step_ns, low_ns, high_ns)
 
 
 def trials(connection: Connection) -> list[Row]:
@@ -49,8 +52,9 @@ def trials(connection: Connection) -> list[Row]:
 
 
 def _details(row: Row, before: Row) -> list[str]:
+    """The joules and the payback rest on the timed steps, so they are left out where those are vague."""
     details = []
-    if row["step_energy_j"] and before["step_energy_j"]:
+    if row["step_energy_j"] and before["step_energy_j"] and not (_is_vague(row) or _is_vague(before)):
         details.append(f"{units.joules(before['step_energy_j'])} → {units.joules(row['step_energy_j'])}")
     if row["peak_memory_bytes"] and before["peak_memory_bytes"]:
         peaks = (units.scaled(each["peak_memory_bytes"], "B") for each in (before, row))
@@ -60,8 +64,8 @@ def _details(row: Row, before: Row) -> list[str]:
         if row["choice"] == "same_numbers" and row["output_spread"]:
             details.append(f"rounding alone moves the output by {units.relative(row['output_spread'])}")
     if row["payback_steps"]:
-        steps = units.count(int(row["payback_steps"]), "step")
-        details.append(f"compiling takes {units.duration(row['warm_up_ns'])}, and pays after {steps}")
+        payback = "" if _is_vague(row) else f", and pays after {units.count(int(row['payback_steps']), 'step')}"
+        details.append(f"compiling takes {units.duration(row['warm_up_ns'])}{payback}")
     return details
 
 

@@ -1,5 +1,7 @@
 """What `kpipe tune` has found. It is one JSON object, whose lists facts/trials.py describes."""
 
+import re
+
 import msgspec
 
 from kpipe.core.errors import KpipeError
@@ -18,4 +20,4 @@ def _read(file: InputFile, builder: FactsBuilder) -> None:
     builder.write_rows("searches", [{"search": msgspec.json.encode(search).decode()}])
 
 
-SOURCE = Source("records of `kpipe tune`", lambda file: file.head.startswith(b'{"kpipe_trials":1,'), _read)
+SOURCE = Source("records of `kpipe tune`", lambda file: bool(re.match(rb'\{\s*"kpipe_trials":\s*1,', file.head)), _read)

@@ -209,6 +209,21 @@ def test_the_tables_have_each_measurement_beside_its_prediction(tmp_path):
     assert "With lower precision: 16.4 ms ±1%, 2.50 times as fast" in cli("show", run.path).stdout
 
 
+def test_a_vague_step_has_no_joules_and_no_payback_on_the_screen(tmp_path):
+    """Compiling takes 9.99 s and wins 20 ms a step."""
+    searched(Program(lambda made, n: 20 if made else 40, ["Compile"]), path=tmp_path / "trials.json")
+    saved = json.loads((tmp_path / "trials.json").read_text())
+    for name, high_ns in ("sure", 21e6), ("vague", 60e6):
+        for each in saved["tuned"]:
+            each |= {"step_energy_j": 8}
+            if each["choice"] == "same_numbers":
+                each |= {"step_energy_j": 4, "warm_up_ns": 9.99e9, "step_high_ns": high_ns}
+        (tmp_path / "trials.json").write_text(json.dumps(saved, indent=1))
+        screen = cli("show", analyze("trials.json", output=name).path).stdout
+        assert ("8.00 J → 4.00 J" in screen, "pays after 500 steps" in screen) == (name == "sure",) * 2
+        assert "compiling takes 9.99 s" in screen
+
+
 def test_a_machine_that_slows_down_between_two_timings_does_not_hide_a_gain(tmp_path):
     """The change wins a tenth. For the 3 s in which it is first timed alone, the machine is a fifth slower."""
     streak = [0]
