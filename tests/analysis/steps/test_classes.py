@@ -65,6 +65,33 @@ def test_an_rnn_of_varying_length():
     assert {step["micro_batches"] for step in found if step["steady"]} == {1}
 
 
+PASSES = {
+    "many embeddings": [*["lookup"] * 12, "gemm", "loss", "gemm_wgrad", *[*["sort"] * 8, "scan", "scatter"] * 12],
+    "a frozen backbone": [*LAYER * 12, "gemm_head", "loss", "gemm_wgrad"],
+    "a teacher": [*LAYER * 24, *LAYER * 2, "loss", *BACKWARD * 2],
+}
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+@pytest.mark.parametrize("model", PASSES)
+def test_a_part_that_a_model_repeats_is_no_micro_batch(model, passes):
+    program = Program()
+    for _ in range(10):
+        kernels = PASSES[model] * passes
+        kernels.insert(-1, "ncclDevKernel_AllReduce_Sum_f32_RING_LL")  # only the last pass exchanges gradients
+        train(program, "fill", *kernels, "multi_tensor_apply<LpNorm>", "clamp")
+    assert value(analyze(program.write()), "SELECT step_micro_batches FROM summary") == passes
+
+
+def test_what_runs_no_model_between_two_epochs_is_no_evaluation():
+    program = Program()
+    for step in range(60):
+        train(program)
+        if step % 10 == 9:
+            program.upload(2 * MS)  # the next epoch's order
+    assert mapping(analyze(program.write()), "SELECT name, steps FROM step_classes").keys() == {"train", "other"}
+
+
 def test_training_leads_although_validation_has_more_steps():
     program = Program()
     for name in (["train_step"] * 10 + ["val_step"] * 40) * 4:

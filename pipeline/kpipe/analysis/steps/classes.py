@@ -169,15 +169,17 @@ class _Sorter:
         found[:] = [replace(found[number], steps=steps) for number, steps in groups(owner).items() if number != NONE]
 
     def name_evaluation(self, found: list[StepClass]) -> None:
-        """An evaluation runs a part of what training does."""
+        """An evaluation runs a part of what training does, with the model's products among it."""
         training = [each for each in found if each.family == "train"]
         if not training:
             return
         is_trained = sum(_mix(self._sequence, self._cut, each.steps[-1]) for each in training)
+        has_products = self._holds(self._sequence.is_product)
         for each in found:
-            mix = _mix(self._sequence, self._cut, each.steps[-1])
             if each.family == "step":
-                each.family = "eval" if mix[np.asarray(is_trained) > 0].sum() >= _PART_OF_TRAINING else "other"
+                shared = _mix(self._sequence, self._cut, each.steps[-1])[np.asarray(is_trained) > 0].sum()
+                runs_model = has_products[each.steps].any() or not has_products[training[0].steps].any()
+                each.family = "eval" if runs_model and shared >= _PART_OF_TRAINING else "other"
 
 
 def sort_steps(sequence: Sequence, cut: Cut, measures: Measures, steps: Array) -> list[StepClass]:

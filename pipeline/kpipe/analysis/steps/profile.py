@@ -8,7 +8,6 @@ from kpipe.core.arrays import Array
 _STEPS_SAMPLED = 64
 _NEARLY_ALWAYS = 0.7
 _LONGEST_LEAD = 0.1  # of a step may come before its first such kernel
-_MIDDLE = 0.15, 0.85  # of a step's launches before the update. What a step does only once lies outside
 
 
 def _sampled(first: Array, last: Array) -> list[slice]:
@@ -39,15 +38,20 @@ class Profile:
 
 
 def micro_batches(sequence: Sequence, first: Array, last: Array) -> Array:
-    """Count the passes through the model in each training step, by the rarest kernel in the middle of one."""
+    """Count the passes through the model in each training step, by the rarest kernel between its products.
+
+    The loss lies between a pass's forward and backward products, and runs once in it. What runs once in a step, such as
+    clipping, lies outside them. The exception is the exchange of gradients, which overlaps the last pass.
+    """
     votes = np.zeros(sequence.function.max() + 1)
+    is_of_a_pass = sequence.is_kernel & ~sequence.is_update & ~sequence.of_category("communication")
     for step in _sampled(first, last):
-        functions = sequence.function[step][~sequence.is_update[step] & sequence.is_kernel[step]]
-        before_update = int(np.count_nonzero(~np.logical_or.accumulate(sequence.is_update[step])))
-        middle = functions[slice(*(round(share * min(before_update, len(functions))) for share in _MIDDLE))]
-        if len(middle):
-            counts = np.bincount(functions)[middle]
-            votes[np.unique(middle[counts == counts.min()])] += 1
+        functions = sequence.function[step][is_of_a_pass[step]]
+        products = np.flatnonzero(sequence.is_product[step][is_of_a_pass[step]])
+        if len(products):
+            between = functions[products[0] : products[-1] + 1]
+            counts = np.bincount(functions)[between]
+            votes[np.unique(between[counts == counts.min()])] += 1
     if not votes.any():
         return np.ones(len(first), np.int64)
     before = np.append(0, np.cumsum(sequence.function == votes.argmax()))
