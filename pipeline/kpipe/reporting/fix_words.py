@@ -38,12 +38,15 @@ def next_limit(fix: Row) -> str:
     return f"Then {LIMITS[fix['next_limit']]} the limit."
 
 
-def _tried(fix: Row) -> str:
+def _tried(connection: Connection, fix: Row) -> str:
+    """The prediction is of the change alone, so a trial that had other changes under it names them."""
     if fix["trial"] is None:
         return ""
+    (trial,) = database.rows(connection, "SELECT on_top_of FROM trials WHERE position = ?", fix["trial"])
+    others = f", on top of {trial['on_top_of']}," if trial["on_top_of"] else ""
     gain = f"it made the step {fix['measured_speedup'] or 1:.2f} times as fast"
     words = {"kept": gain, "no_gain": "it won nothing", "differs": "it changed the results", "failed": "it failed"}
-    return f" In trial {fix['trial']} {words.get(fix['trial_status'], 'the time ran out')}."
+    return f" In trial {fix['trial']}{others} {words.get(fix['trial_status'], 'the time ran out')}."
 
 
 def _placed(connection: Connection, table: str) -> list[Row]:
@@ -56,7 +59,7 @@ def _placed(connection: Connection, table: str) -> list[Row]:
 
 def fixes(connection: Connection) -> list[Row]:
     """Return the rows of `fixes`, each with the `place` at which to make it and a sentence on its `outcome`."""
-    return [{**fix, "outcome": f"It {_saving(fix)}{_tried(fix)}"} for fix in _placed(connection, "fixes")]
+    return [{**fix, "outcome": f"It {_saving(fix)}{_tried(connection, fix)}"} for fix in _placed(connection, "fixes")]
 
 
 def _is_same(one: Row, other: Row) -> bool:

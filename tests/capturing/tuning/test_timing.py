@@ -209,6 +209,18 @@ def test_the_tables_have_each_measurement_beside_its_prediction(tmp_path):
     assert "With lower precision: 16.4 ms ±1%, 2.50 times as fast" in cli("show", run.path).stdout
 
 
+def test_a_fix_that_was_tried_only_beside_another_says_so(tmp_path):
+    """Autocast leaves no product for TF32, which alone would have won."""
+
+    def step_ms(made, n):
+        return 20 if "Autocast" in made else 30 if "Tf32" in made else 40
+
+    searched(Program(step_ms, ["Autocast", "Tf32"]), path=tmp_path / "trials.json")
+    run = analyze(FIXTURES / "changes" / "mlp_train.sqlite.gz", "trials.json")
+    screen = " ".join(cli("show", run.path, "--all").stdout.split())
+    assert "In trial 2, on top of mixed_precision, it won nothing." in screen
+
+
 def test_a_vague_step_has_no_joules_and_no_payback_on_the_screen(tmp_path):
     """Compiling takes 9.99 s and wins 20 ms a step."""
     searched(Program(lambda made, n: 20 if made else 40, ["Compile"]), path=tmp_path / "trials.json")
