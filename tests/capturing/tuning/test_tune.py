@@ -371,6 +371,45 @@ def test_a_collator_that_counts_gets_no_workers(only):
 
 
 @needs_program("g++")
+def test_an_encoders_blocks_are_compiled_although_the_decoders_have_more_weights(only, monkeypatch):
+    """Only the encoder's have anything to fuse."""
+    only("fuse")
+    source = """\
+import sys, torch
+class Encoding(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.LayerNorm(64)
+    def forward(self, x):
+        for _ in range(60):
+            x = x * 0.5 + 0.25
+        return self.norm(x)
+class Decoding(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.LayerNorm(64), torch.nn.LayerNorm(64)
+    def forward(self, x):
+        return self.second(self.first(x))
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = torch.nn.Sequential(*(Encoding() for _ in range(3)))
+        self.decoder = torch.nn.Sequential(*(Decoding() for _ in range(3)))
+    def forward(self, x):
+        return self.decoder(self.encoder(x))
+net = Net().eval()
+for step in range(10**9):
+    with torch.inference_mode():
+        net(torch.randn(8, 64))
+"""
+    monkeypatch.setattr("kpipe.capturing.tuning.search.Search._is_ruled_out", lambda _, change: change.is_long_shot)
+    assert [line["snippet"] for line in rows(tune(source), "FROM tuned_lines")] == [
+        "for block in net.decoder: block.compile()",
+        "for block in net.encoder: block.compile()",
+    ]
+
+
+@needs_program("g++")
 def test_repeated_blocks_are_compiled_for_inference_on_varying_batches(only):
     only("fuse")
     source = """\

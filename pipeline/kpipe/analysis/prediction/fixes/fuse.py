@@ -144,7 +144,7 @@ def propose(step: Step) -> Proposal | None:
 
 
 class Compile(LiveChange):
-    """Compiles the models' repeated blocks, which takes the time of one block, or else the whole models."""
+    """Compiles the models' repeated blocks, in the time of one block of each stack, or else the whole models."""
 
     compiles = True
 
@@ -153,8 +153,12 @@ class Compile(LiveChange):
         self._compiled: dict[Any, Any] = {}  # by block or model
 
     @staticmethod
-    def _blocks(model: Any) -> dict[str, Any]:
-        """Return by path the modules of the class that has the most weights in identical copies, if those are many."""
+    def _stacks(model: Any) -> list[dict[str, Any]]:
+        """Return the stacks of identical blocks, such as an encoder's and a decoder's, each with its blocks by path.
+
+        Each takes its own time to compile, so it must add a fifth to the weights of the larger ones. Together they
+        must have a fifth of the model's.
+        """
         copies: dict[Any, dict[str, Any]] = {}
         for path, module in model.module.named_modules():
             if path.rpartition(".")[2].isdigit() and module._modules:
@@ -166,11 +170,17 @@ class Compile(LiveChange):
             if len(blocks) == sum(type(each) is kind for each in model.module.modules()) > 1
             and not kind.forward.__module__.startswith("torch.nn.")  # `compile` does nothing for those
         ]
-        size, _, blocks = max(found, key=lambda each: each[:2], default=(0, 0, {}))
-        return blocks if 5 * size > sum(each.numel() for each in model.module.parameters()) else {}
+        stacks, weights, taken = [], 0, set[Any]()
+        for size, _, blocks in sorted(found, key=lambda each: each[:2], reverse=True):
+            own = {each for block in blocks.values() for each in block.parameters()}
+            if 5 * size > weights and own.isdisjoint(taken):  # it is neither inside another stack nor around one
+                stacks.append(blocks)
+                weights += size
+                taken |= own
+        return stacks if 5 * weights > sum(each.numel() for each in model.module.parameters()) else []
 
-    def _block_line(self, model: Any, arguments: str) -> Line:
-        blocks = self._blocks(model)
+    @staticmethod
+    def _block_line(model: Any, blocks: dict[str, Any], arguments: str) -> Line:
         holder, class_name = next((path.rpartition(".")[0], type(each).__name__) for path, each in blocks.items())
         if list(model.module.get_submodule(holder).children()) == list(blocks.values()):
             snippet = f"for block in {model.name_of(holder)}: block.compile({arguments})"
@@ -186,8 +196,9 @@ class Compile(LiveChange):
         models, offers = self.subject.used_models, []
         options = {"dynamic": True} if any(model.shapes_vary for model in models) else {}
         # With a cache, each block is compiled anew for its own index, and PyTorch gives up after eight.
-        if blocked := [model for model in models if self._blocks(model) and not model.has_cache]:
-            lines = [self._block_line(model, "dynamic=True" if options else "") for model in blocked]
+        if blocked := [model for model in models if self._stacks(model) and not model.has_cache]:
+            arguments = "dynamic=True" if options else ""
+            lines = [self._block_line(model, stack, arguments) for model in blocked for stack in self._stacks(model)]
             settings = {"models": sorted({each.class_name for each in blocked}), "options": options, "blocks": True}
             offers.append(Offer("Compile each block", lines, settings, compiles_little=True))
         lines = [model.compiling_line(**options) for model in models]
@@ -199,7 +210,8 @@ class Compile(LiveChange):
         for model in self.subject.models_of(self.settings["models"]):
             if not self.settings["blocks"]:
                 model.inner = self._compiled[model] = self._compiled.get(model) or model.compile(**options)
-            for block in self._blocks(model).values() if self.settings["blocks"] else ():
+                continue
+            for block in (block for stack in self._stacks(model) for block in stack.values()):
                 if block not in self._compiled:
                     block.compile(**options)
                 block._compiled_call_impl = self._compiled.setdefault(block, block._compiled_call_impl)
