@@ -9,10 +9,10 @@ CREATE TABLE trials (
     base_position INTEGER,    -- The kept trial that it was compared with, or NULL for the unchanged program.
     status VARCHAR,           -- kept, no_gain, differs (it changed results that it should keep), failed or timed_out.
     lowers_precision BOOLEAN, -- Whether it, or a change under it, does.
-    predicted_ns DOUBLE,      -- The step that the trace predicts for all these changes, if it proposes this one.
+    predicted_ns DOUBLE,      -- What the trace predicts for such a step with all these changes, if it proposes this one.
     before_ns DOUBLE,         -- The measured step without it, in the same trial.
     step_ns DOUBLE,           -- Its own measured step, for the program's mean batch.
-    step_low_ns DOUBLE,       -- Low end of its 95% interval.
+    step_low_ns DOUBLE,       -- Low end of its 95% interval, which is widened to hold before_ns divided by speedup.
     step_high_ns DOUBLE,      -- High end.
     steps INTEGER,            -- How many steps that rests on.
     speedup DOUBLE,           -- How much faster it was than the steps beside it.

@@ -8,6 +8,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from generated_programs import Program as Traced
 from kpipe.capturing.tuning import record, timing
 from kpipe.capturing.tuning.record import Record
 from kpipe.capturing.tuning.sampling import Sampler
@@ -16,6 +17,7 @@ from kpipe.capturing.tuning.trial import Trials
 from kpipe.instrument.in_pytorch.tuning.change import Line, Offer
 from kpipe.instrument.in_pytorch.tuning.orders import Report
 from support import FIXTURES, analyze, cli, mapping, row, value
+from traces import MS, US, ncu_csv
 
 SAME = {"output": [0, 0]}
 CHECK = {"error": SAME, "deviation": SAME, "repeat": SAME, "rounding": SAME, "other_seed": None, "warm_up_ns": 0}
@@ -209,6 +211,33 @@ def test_the_tables_have_each_measurement_beside_its_prediction(tmp_path):
     assert "With lower precision: 16.4 ms ±1%, 2.50 times as fast" in cli("show", run.path).stdout
 
 
+@pytest.mark.parametrize(
+    ("updates", "calls", "products"),
+    [
+        ("cg|", [1], 2),  # a critic and its generator in turns
+        ("cccccg|", [1], 6),  # the generator's updates are the boundaries, although the critic has more of the time
+        ("c|c|c|g", [1, 1, 2], 4 / 3),  # the critic's are, so whole cycles are timed
+        ("c|" * 9 + "g", [1], 1),  # what is rare is no part of the usual step
+    ],
+)
+def test_a_prediction_is_for_all_that_lies_between_the_hooks_boundaries(tmp_path, updates, calls, products):
+    """Each update has a product that takes 10 ms in fp32, and by its bytes no less than 6 ms."""
+    trace, sgemm = Traced(), "ampere_sgemm_128x64_nn"
+    for letter in updates * 30:
+        if letter == "|":
+            trace.mark("kpipe::mark step", trace.now - US)
+        else:
+            trace.run(sgemm, duration=10 * MS)
+            trace.call("cudaStreamSynchronize", trace.now - 10 * MS + 5 * US, trace.now)
+            trace.run("nll_loss", "gelu_backward", duration=10 * US)
+            trace.run("adam", duration=10 * US, grid=ord(letter) ** 2)
+    program = Program(lambda made, n: 40, ["Tf32"], calls=lambda n: calls[n % len(calls)])
+    searched(program, path=tmp_path / "trials.json")
+    run = analyze(trace.write(), ncu_csv([(sgemm, 10 * MS, 10**11, 6 * 10**9)]), "trials.json")
+    assert set(mapping(run, "SELECT name, steps FROM step_classes")) == {"train", "train 2"}
+    assert value(run, "SELECT predicted_ns FROM trials") == pytest.approx(products * 6.03 * MS, rel=0.02)
+
+
 def test_a_fix_that_was_tried_only_beside_another_says_so(tmp_path):
     """Autocast leaves no product for TF32, which alone would have won."""
 
@@ -249,6 +278,25 @@ def test_a_machine_that_slows_down_between_two_timings_does_not_hide_a_gain(tmp_
     steps = mapping(run, "SELECT choice, step_low_ns / 1e6, step_ns / 1e6, step_high_ns / 1e6 FROM tuned")
     assert steps["same_numbers"][1] < steps["unchanged"][1] == pytest.approx(50)
     assert re.search(r"1\.0\d to 1\.11 times as fast", cli("show", run.path).stdout)
+
+
+def test_a_steps_interval_holds_what_its_turns_have_found(tmp_path):
+    """The change takes 50 ms to 45. Whenever it is timed alone, the machine is a fifth slower."""
+    program = Program(lambda made, n: (45 if made else 50) * (1.2 if made and is_alone else 1), ["FusedOptimiser"])
+    is_alone, carry_out = False, program.carry_out
+
+    def noting(order, limit_s):
+        nonlocal is_alone
+        is_alone = order.steps > 12
+        return carry_out(order, limit_s)
+
+    program.carry_out = noting
+    searched(program, path=tmp_path / "trials.json")
+    run = analyze("trials.json")
+    for table in "trials", "tuned WHERE choice = 'same_numbers'":
+        assert row(run, f"SELECT step_low_ns, step_ns FROM {table}") == pytest.approx(
+            {"step_low_ns": 45 * MS, "step_ns": 54 * MS}
+        )
 
 
 def test_a_step_with_a_stall_in_it_is_timed_again_beside_a_loaders_change(tmp_path):

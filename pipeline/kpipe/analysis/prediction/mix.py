@@ -1,6 +1,6 @@
 """Predicts for a step of the main class together with its share of all other classes, however rare."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kpipe.analysis.prediction.fixes import Proposal
 from kpipe.analysis.prediction.known_fixes import FIXES, propose
@@ -10,24 +10,32 @@ from kpipe.analysis.prediction.timeline import Change
 from kpipe.core import database
 
 Proposals = dict[Step, Proposal]  # one fix, as it is proposed for each class to which it applies
-_OTHER_CLASSES = """
+_CLASSES = """
 SELECT name, steps / sum(steps) FILTER (is_main) OVER () AS weight, coalesce(plain_step_ns, step_ns) AS ns,
     coalesce(plain_step_energy_j, step_energy_j) AS joules, is_main
-FROM step_classes WHERE rank = ? AND gpu = ? QUALIFY NOT is_main ORDER BY class_id
+FROM step_classes WHERE rank = ? AND gpu = ? ORDER BY class_id
 """
 
 
 class Mix:
-    """`main` is the main class. `weights` says how many steps of each simulated class there are to one of its."""
+    """`main` is the main class. `weights` says how many steps of each simulated class there are to one of its.
 
-    def __init__(self, connection: database.Connection) -> None:
+    `counts` asks for another mix than the trace's, by the number of steps of each class in it.
+    """
+
+    def __init__(self, connection: database.Connection, counts: Mapping[str, float] | None = None) -> None:
         self.main = Step(connection)
         self.weights = {self.main: 1.0}
         self._others: list[database.Row] = []
         self._unchanged: list[database.Row] = []  # the classes that are not simulated
         if self.main.timelines:
             slowest = self.main.slowest
-            self._others = database.rows(connection, _OTHER_CLASSES, int(slowest.traced["rank"][0]), slowest.gpu["gpu"])
+            for row in database.rows(connection, _CLASSES, int(slowest.traced["rank"][0]), slowest.gpu["gpu"]):
+                weight = row["weight"] if counts is None else counts.get(row["name"], 0)
+                if row["is_main"]:
+                    self.weights[self.main] = weight
+                else:
+                    self._others.append({**row, "weight": weight})
         for row in self._others:
             if (step := Step(connection, row["name"])).timelines:
                 self.weights[step] = row["weight"]
@@ -37,7 +45,8 @@ class Mix:
     @property
     def before_ns(self) -> float:
         """The time that predictions start from."""
-        return float(self.main.before_ns + sum(row["weight"] * row["ns"] for row in self._others))
+        others_ns = sum(row["weight"] * row["ns"] for row in self._others)
+        return float(self.weights[self.main] * self.main.before_ns + others_ns)
 
     def proposals(self, *codes: str) -> list[Proposals]:
         """Return what some fixes propose, in the order in which to simulate them. A fix may have several parts."""

@@ -68,11 +68,15 @@ class Record:
         step = self._sampler.workload.step(blocks)
         return step.value if step else None
 
-    def _figures(self, blocks: list[Block]) -> Fields:
+    def _figures(self, blocks: list[Block], trial: Trial | None) -> Fields:
+        """Steps in a row share the machine's speed of that moment. So the interval also holds the trial's turns."""
         if not (step := self._sampler.workload.step(blocks)):
             return {}
         power_w = _mean_power_w([self._sampler.workload.usual(block) for block in blocks], self.power)
         low_ns, high_ns = step.bounds(_CONFIDENCE) if step.freedom >= 1 else (None, None)
+        if low_ns and high_ns and trial and trial.speedup and (before_ns := self._step_ns(trial.before)):
+            in_turns_ns = before_ns / trial.speedup.value
+            low_ns, high_ns = min(low_ns, in_turns_ns), max(high_ns, in_turns_ns)
         return {
             "step_ns": step.value,
             "step_low_ns": low_ns,
@@ -99,7 +103,7 @@ class Record:
             note=trial.note and shortened(self._clean(trial.note)),
             seconds=trial.seconds,
             is_whole_cycle=self._sampler.workload.cycle > 1,
-            **self._figures(trial.after),
+            **self._figures(trial.after, trial),
             **_errors(trial.results),
         )
         if trial.speedup and trial.speedup.freedom >= 1:
@@ -135,7 +139,7 @@ class Record:
             time_share=self._sampler.workload.time_share(),
             warm_up_ns=self._sampler.warm_up_ns[frozenset(compiled[-1].setup)] if compiled else None,
             speedup_by_compiling=math.prod(t.speedup.value for t in way if t.speedup and changes.compiles(t.new)),
-            **self._figures(self._sampler.blocks_of(setup)),
+            **self._figures(self._sampler.blocks_of(setup), way[-1] if way else None),
             **_errors(checked[-1].results if checked else None),
         )
 
