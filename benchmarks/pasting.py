@@ -13,7 +13,7 @@ def model_alone(function):
     def call(*arguments, **keywords):
         SNIPPET
             results = function(*arguments, **keywords)
-        to_fp32 = lambda each: each.float() if each.dtype == torch.bfloat16 else each
+        to_fp32 = lambda each: each.float() if each.dtype in (torch.bfloat16, torch.float16) else each
         return torch.utils._pytree.tree_map_only(torch.Tensor, to_fp32, results)
     return call
 """

@@ -5,9 +5,9 @@ WITH in_steps AS (SELECT work_id, sum(duration_ns) AS steady_ns FROM _tallies WH
 SELECT gpu, (FROM _framework) AS framework,
     CASE WHEN arg_max(precision, total_ns) IN ('fp16', 'bf16') THEN 'gemm_of_odd_size'
         WHEN min(compute_capability::DOUBLE) < 8 THEN 'gemm_needs_fp16'
-        -- cuDNN has a switch of its own, and hands some convolutions to cuBLAS.
+        -- cuDNN has a switch of its own, and hands some convolutions and a recurrent layer's products to cuBLAS.
         WHEN EXISTS (FROM _labels WHERE category = 'gemm' AND precision = 'tf32')
-            AND NOT EXISTS (FROM _labels WHERE category = 'convolution') THEN 'gemm_of_odd_size'
+            AND NOT EXISTS (FROM _labels WHERE category = 'convolution' OR 'cudnn_recurrent' IN traits) THEN 'gemm_of_odd_size'
         ELSE 'gemm_off_tensor_cores' END AS finding,
     sum(total_ns - least(total_ns, coalesce(sol_mem_ns * r.launches, 0))) AS at_stake_ns,
     arg_max(label, total_ns) AS kernel, sum(coalesce(steady_ns, total_ns)) AS cost_ns, min(steps) AS steady_steps

@@ -95,6 +95,18 @@ def test_tf32_is_not_advised_where_it_is_allowed_already():
     assert "multiples of 8" in findings(run)["gemm_off_tensor_cores"]
 
 
+@pytest.mark.parametrize(
+    "cell", ["void elemWiseRNNcell<float, float>(int)", "void RNN_blockPersist_fp_GRU<float>(int)"]
+)
+def test_a_recurrent_layer_has_its_own_tf32_and_no_bf16(cell):
+    """cuDNN allows TF32 by default, and autocast gives its recurrent layers fp16."""
+    tf32 = "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32_execute_kernel__5x_cublas"
+    run = analyze(steps(waiting((SGEMM, 8), (tf32, 2), (cell, 1), (ADD, 1))).write())
+    remedies = mapping(run, "SELECT code, remedy FROM fixes")
+    assert "matmul_precision" in remedies["tensor_cores"] and "multiples of 8" not in advice(run)
+    assert "torch.float16), with a GradScaler" in remedies["mixed_precision"]
+
+
 def test_tf32_cannot_beat_the_bandwidth():
     """The product moves 6 GB, which takes 6 ms whatever multiplies it."""
     counters = ncu_csv([(SGEMM, 8 * MS, 10**11, 6 * 10**9)])

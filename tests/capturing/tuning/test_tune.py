@@ -1,5 +1,6 @@
 """`kpipe tune` and `kpipe run` on real programs. PyTorch's CPU build runs them."""
 
+import inspect
 import json
 import os
 import re
@@ -13,10 +14,12 @@ import planted
 import pytest
 
 import kpipe
+from kpipe.analysis.prediction.fixes.mixed_precision import Autocast
 from kpipe.analysis.prediction.known_fixes import LIVE_CHANGES
 from kpipe.capturing.tuning import changes
 from kpipe.capturing.tuning.rerun import run_with_changes
 from kpipe.instrument.in_pytorch import plan
+from kpipe.instrument.in_pytorch.tuning import change
 from support import (
     KPIPE,
     OLD_PYTHON,
@@ -151,6 +154,37 @@ if False:
     line = row(tune(source), "SELECT code, snippet, location, 'around' AS placement FROM trials")
     assert (line["code"], line["location"]) == ("mixed_precision", "train.py:5")
     assert subprocess.check_output([PYTORCH, "-c", pasted(source, [line]), "1"], text=True) == "torch.bfloat16\n"
+
+
+def test_a_state_that_autocast_leaves_in_fp16_goes_back_to_fp32(only):
+    """On a GPU a recurrent layer's does, and the next call without autocast refuses it."""
+    only("mixed_precision")
+    run = tune("""\
+import torch
+class Cell(torch.nn.Linear):
+    def forward(self, state):
+        state = super().forward(state).tanh()
+        return state.half() if state.dtype == torch.bfloat16 else state
+model, state = Cell(64, 64), torch.randn(8, 64)
+while True:
+    state = model(state).detach()
+""")
+    assert row(run, "SELECT note, output_error < 2**-4 AS is_close FROM trials") == {"note": None, "is_close": True}
+
+
+def test_a_recurrent_layer_is_not_trained_under_autocast_on_a_gpu():
+    """It would run in fp16 with no GradScaler. The GPU here is a stand-in, of which only the offer asks."""
+    source = inspect.getsource(change) + inspect.getsource(Autocast)
+    source += """
+import types, torch
+torch.cuda.get_device_capability = lambda device: (9, 0)
+for kind, trains in (torch.nn.LSTM, True), (torch.nn.LSTM, False), (torch.nn.Linear, True):
+    model = types.SimpleNamespace(is_fp32=True, is_generating=False, called_at={}, class_name="Model")
+    model.has = lambda wanted: issubclass(kind, wanted)
+    subject = types.SimpleNamespace(trains=trains, device=torch.device("cuda"), used_models=[model], framework=None)
+    print(len(Autocast(subject, {}).offers()))
+"""
+    assert subprocess.check_output([PYTORCH, "-c", source], text=True).split() == ["0", "1", "1"]
 
 
 def test_twenty_trials_that_change_nothing_keep_nothing(only):

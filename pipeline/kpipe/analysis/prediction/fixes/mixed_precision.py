@@ -59,7 +59,8 @@ def propose(step: Step) -> Proposal | None:
     in_fp32 = _products_in(traced, "fp32", "tf32")
     if traced.time_ns(in_fp32) <= 10 * traced.time_ns(_products_in(traced, *_NARROW)):
         return None
-    has_bf16 = tensor_cores.gains(step.slowest, "tensor_bf16")
+    # Autocast runs cuDNN's recurrent layers in fp16 whatever type it is given, so their gradients need scaling.
+    has_bf16 = tensor_cores.gains(step.slowest, "tensor_bf16") and not traced.with_trait("cudnn_recurrent").any()
     dtype = "torch.bfloat16)" if has_bf16 else "torch.float16), with a GradScaler for training"
     return Proposal(
         "Run the model in mixed precision",
@@ -76,9 +77,12 @@ class Autocast(LiveChange):
     lowers_precision = True
 
     def offers(self) -> list[Offer]:
+        """Autocast runs cuDNN's recurrent layers in fp16 even so, and their small gradients would vanish."""
         import torch
 
         subject, device = self.subject, self.subject.device
+        if subject.trains and device.type == "cuda" and any(m.has(torch.nn.RNNBase) for m in subject.used_models):
+            return []
         models = [model for model in subject.used_models if model.is_fp32]
         if not models or (device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)):
             return []
@@ -124,13 +128,15 @@ class Autocast(LiveChange):
         """The results go back to fp32, unless they hold the loss already."""
         import torch
 
+        narrow = torch.bfloat16, torch.float16  # the second is that of a recurrent layer's state
+
         def call(*arguments: Any, **keywords: Any) -> Any:
             with self._casts_kept(keywords), torch.autocast(self.subject.device.type, torch.bfloat16):
                 result = function(*arguments, **keywords)
             if isinstance(result, dict) and "loss" in result:
                 return result
             return torch.utils._pytree.tree_map(
-                lambda each: each.float() if getattr(each, "dtype", None) == torch.bfloat16 else each, result
+                lambda each: each.float() if torch.is_tensor(each) and each.dtype in narrow else each, result
             )
 
         return call

@@ -42,7 +42,8 @@ def propose(step: Step) -> Proposal | None:
     products = traced.kernels(is_plain_product) & (traced["own_ns"] > FLOOR_NS)
     factors = gains(step.slowest, "tensor_tf32")
     is_allowed = (traced.of_class("category", "gemm") & traced.of_class("precision", "tf32")).any()
-    if not products.any() or not factors or (is_allowed and not is_convnet(traced)):
+    may_be_cudnns = is_convnet(traced) or traced.with_trait("cudnn_recurrent").any()
+    if not products.any() or not factors or (is_allowed and not may_be_cudnns):
         return None
 
     def change(timeline: Timeline, case: Case) -> None:
