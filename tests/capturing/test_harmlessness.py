@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import kpipe
+from kpipe.capturing.process import cleanup
 from stand_ins import Nsight
 from support import (
     FIXTURES,
@@ -183,6 +184,23 @@ def test_what_the_program_leaves_running_is_left_alone():
     cli(*QUICK, "sh", "-c", "(until test -e go; do sleep 0.1; done; touch uploaded) >/dev/null 2>&1 &")
     Path("go").touch()
     wait_until(Path("uploaded").exists)
+
+
+FAILING_NSYS = """\
+#!/bin/sh
+case "$*" in
+    *--version*) echo NVIDIA Nsight Systems version 2025.3.1.0 ;;
+    *--session-new*) setsid sleep 120 & echo $KPIPE_CAPTURE > token; echo Connection reset by peer; exit 1 ;;
+esac
+"""
+
+
+def test_an_nsys_that_fails_to_start_the_program_leaves_no_agent_to_hold_the_output_open():
+    Path("nsys").write_text(FAILING_NSYS)
+    Path("nsys").chmod(0o755)
+    result = cli(*QUICK, "touch", "ran", env={"KPIPE_NSYS": "./nsys"}, status=1, timeout=60)
+    assert "Connection reset by peer" in result.stdout + result.stderr
+    assert not Path("ran").exists() and not cleanup.marked(Path("token").read_text().strip())
 
 
 @needs_nsys

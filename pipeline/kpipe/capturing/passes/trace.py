@@ -215,6 +215,8 @@ class Trace(Pass):
         if self._waiter:
             self._waiter.join()
         self._workload.wait(self.machine.stop)
+        if not self._workload.is_launched:  # the agent of a failed nsys would stay, and hold the user's output open
+            cleanup.sweep(self.machine.token)
         if self._workload.was_signalled or not self.settings.is_real:
             self._guard.close()
         else:
