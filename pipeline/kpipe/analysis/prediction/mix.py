@@ -18,9 +18,9 @@ FROM step_classes WHERE rank = ? AND gpu = ? ORDER BY class_id
 
 
 class Mix:
-    """`main` is the main class. `weights` says how many steps of each simulated class there are to one of its.
+    """`main` is the main class. `weights` says how many steps of each simulated class a prediction is for.
 
-    `counts` asks for another mix than the trace's, by the number of steps of each class in it.
+    That is one of the main class and its share of the others, unless `counts` gives the steps by the classes' names.
     """
 
     def __init__(self, connection: database.Connection, counts: Mapping[str, float] | None = None) -> None:

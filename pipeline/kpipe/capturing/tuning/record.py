@@ -69,7 +69,11 @@ class Record:
         return step.value if step else None
 
     def _figures(self, blocks: list[Block], trial: Trial | None) -> Fields:
-        """Steps in a row share the machine's speed of that moment. So the interval also holds the trial's turns."""
+        """Return the time, energy and memory of a step in these blocks.
+
+        Successive steps share the machine's speed of that moment, so their own interval can be too narrow. It is
+        widened to hold the step that `trial` found while it ran changed and unchanged blocks in turns.
+        """
         if not (step := self._sampler.workload.step(blocks)):
             return {}
         power_w = _mean_power_w([self._sampler.workload.usual(block) for block in blocks], self.power)

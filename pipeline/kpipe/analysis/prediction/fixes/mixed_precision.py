@@ -77,7 +77,10 @@ class Autocast(LiveChange):
     lowers_precision = True
 
     def offers(self) -> list[Offer]:
-        """Autocast runs cuDNN's recurrent layers in fp16 even so, and their small gradients would vanish."""
+        """Offer it for the models in fp32, unless a recurrent layer is trained on a GPU.
+
+        Autocast runs such a layer in fp16 although it is asked for bf16, and small gradients would vanish.
+        """
         import torch
 
         subject, device = self.subject, self.subject.device
